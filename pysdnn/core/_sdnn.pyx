@@ -260,6 +260,11 @@ cdef class PackedNetwork:
         """Return the layers before which dead samples may be dropped."""
         return [self.network.checkpoints[c] for c in range(self.network.checkpoint_count)]
 
+    def in_place_layers(self):
+        """Return the layers whose outputs take the rows of their inputs on the CPU."""
+        cdef const sdnn_recycling *plan = self.network.recycling
+        return [l for l in range(len(self.layers)) if plan and plan.layers[l].in_place]
+
     cdef int execute(self, sdnn_request *request, threads, on_progress, sdnn_outcome *outcome) except -1:
         cdef sdnn_status status
         cdef Watcher watcher = Watcher.__new__(Watcher)

@@ -72,7 +72,14 @@ cdef extern from "interleave.h" nogil:
 cdef extern from "network.h" nogil:
     enum: SDNN_MAX_CHECKPOINTS
 
+    ctypedef struct sdnn_recycled_layer:
+        bint in_place
+
+    ctypedef struct sdnn_recycling:
+        sdnn_recycled_layer *layers
+
     ctypedef struct sdnn_network:
+        sdnn_recycling *recycling
         int64_t inputs
         int64_t outputs
         int64_t widest

@@ -71,6 +71,7 @@ static void share_out(sdnn_job *job) {
     } else {
         job->workers = (int)sdnn_max(1, sdnn_min(threads, sdnn_min(for_tiles, vectors)));
         cut_tiles(job, job->workers);
+        if (job->kernels->layout == SDNN_FOR_TILES) job->recycling = network->recycling;
     }
 }
 

@@ -17,7 +17,7 @@ typedef struct {
     bool padded; // the outputs' inputs differ, and the panel reads their union
 } sdnn_group;
 
-// Fills `groups`, which has room for one an output, in the order that the panels will run.
+// Fills `groups`, which has room for one an output, widest first and then deepest first.
 sdnn_status sdnn_group_outputs(const sdnn_sparse *weight, int32_t outputs, sdnn_group *groups,
                                int64_t *group_count);
 

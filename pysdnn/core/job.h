@@ -26,7 +26,8 @@ typedef struct {
     // layer.
     int workers;
     bool share_layers;
-    sdnn_tally *tallies; // [workers]
+    const sdnn_recycling *recycling; // or NULL
+    sdnn_tally *tallies;             // [workers]
 
     _Atomic sdnn_status status;
     _Alignas(SDNN_CACHE_LINE) _Atomic int64_t next_tile;

@@ -7,6 +7,7 @@
 #include "float_mode.h"
 #include "grouping.h"
 #include "layouts.h"
+#include "ordering.h"
 #include "sizes.h"
 #include "union_walk.h"
 
@@ -106,6 +107,7 @@ static void fill_panels(sdnn_layer *layer, const sdnn_group *groups, const sdnn_
 
 sdnn_status sdnn_layer_pack(const sdnn_layer_spec *spec, sdnn_layer **packed) {
     if (spec->kind != SDNN_LINEAR) return SDNN_UNKNOWN_KIND;
+    int64_t inputs = sdnn_neurons(&spec->input_shape);
     int32_t outputs = (int32_t)sdnn_neurons(&spec->output_shape);
     sdnn_layer *layer = calloc(1, sizeof *layer);
     sdnn_group *groups = sdnn_allocate(outputs, sizeof *groups);
@@ -118,13 +120,15 @@ sdnn_status sdnn_layer_pack(const sdnn_layer_spec *spec, sdnn_layer **packed) {
     layer->output_shape = spec->output_shape;
     layer->activation = spec->activation;
     layer->cap = spec->cap;
-    layer->wide_inputs = sdnn_neurons(&spec->input_shape) > UINT16_MAX + 1;
+    layer->wide_inputs = inputs > UINT16_MAX + 1;
     layer->edges = spec->weight.starts[outputs];
     sdnn_float_mode callers_mode = sdnn_enter_exact_mode();
     layer->keeps_zero = keeps_zero(spec, outputs);
     sdnn_restore_mode(callers_mode);
 
     status = sdnn_group_outputs(&spec->weight, outputs, groups, &layer->panel_count);
+    if (status == SDNN_OK)
+        status = sdnn_chain_groups(&spec->weight, inputs, groups, layer->panel_count);
     if (status == SDNN_OK) status = allocate_block(layer, groups);
     if (status != SDNN_OK) goto done;
     fill_panels(layer, groups, spec);

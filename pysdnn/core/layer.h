@@ -11,7 +11,7 @@
 
 enum {
     SDNN_MAX_RANK = 3,
-    SDNN_INPUT_SLACK = 64, // zeros after the last panel's inputs, so that a kernel can look ahead
+    SDNN_INPUT_SLACK = 16, // zeros after the last panel's inputs, so that a kernel can look ahead
 };
 
 typedef enum { SDNN_LINEAR = 1 } sdnn_kind;

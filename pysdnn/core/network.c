@@ -2,6 +2,8 @@
 
 #include "sizes.h"
 
+enum { MIN_RECYCLED_NEURONS = 2048 }; // from here, two full tiles crowd a 1 MB L2
+
 // A sample may go once every remaining layer maps zero to zero. With gaps that grow with the depth,
 // one that dies is carried at most a third further, and a deep network is checked a few dozen
 // times.
@@ -35,8 +37,16 @@ sdnn_status sdnn_network_create(const sdnn_layer *const *layers, int64_t layer_c
         network->edges += layers[l]->edges;
     }
     place_checkpoints(network);
+    if (layer_count > 1 && network->widest >= MIN_RECYCLED_NEURONS &&
+        sdnn_plan_recycling(layers, layer_count, network->widest, &network->recycling) != SDNN_OK) {
+        free(network);
+        return SDNN_OUT_OF_MEMORY;
+    }
     *created = network;
     return SDNN_OK;
 }
 
-void sdnn_network_free(sdnn_network *network) { free(network); }
+void sdnn_network_free(sdnn_network *network) {
+    if (network) sdnn_recycling_free(network->recycling);
+    free(network);
+}

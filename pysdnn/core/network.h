@@ -2,7 +2,7 @@
 #ifndef SDNN_NETWORK_H
 #define SDNN_NETWORK_H
 
-#include "layer.h"
+#include "recycling.h"
 
 // Checkpoints thin out geometrically, so this many serve any depth that fits in memory.
 enum { SDNN_MAX_CHECKPOINTS = 96 };
@@ -16,6 +16,8 @@ typedef struct {
     // The layers before which dead samples may be dropped, ascending, and then `layer_count`.
     int checkpoint_count;
     int64_t checkpoints[SDNN_MAX_CHECKPOINTS + 1];
+
+    sdnn_recycling *recycling; // NULL where two tiles fit in L2
 
     const sdnn_layer *layers[]; // borrowed
 } sdnn_network;

@@ -27,7 +27,9 @@ static void count_layers_done(worker *self, int64_t layers) {
 }
 
 static float *take_values(const worker *self, int slot) {
-    return sdnn_take_tile(slot, self->network->widest * self->job->stride + SDNN_TILE_SLACK);
+    const sdnn_job *job = self->job;
+    int64_t rows = job->recycling ? job->recycling->rows : self->network->widest;
+    return sdnn_take_tile(slot, rows * job->stride + SDNN_TILE_SLACK);
 }
 
 // The first tiles have one vector more than the rest.
@@ -79,11 +81,14 @@ static void store_tile(worker *self) {
     }
 }
 
-static bool run_layer(worker *self, const sdnn_layer *layer) {
+static bool run_layer(worker *self, int64_t number) {
     sdnn_tile *tile = &self->tile;
-    if (!sdnn_layer_forward(self->job, self->number, layer, tile, self->spare)) return false;
-    float *result = self->spare;
-    self->spare = tile->values;
+    const sdnn_recycling *plan = self->job->recycling;
+    const sdnn_layer *layer = plan ? &plan->layers[number].layer : self->network->layers[number];
+    bool in_place = plan && plan->layers[number].in_place;
+    float *result = in_place ? tile->values : self->spare;
+    if (!sdnn_layer_forward(self->job, self->number, layer, tile, result)) return false;
+    if (!in_place) self->spare = tile->values;
     tile->values = result;
     if (layer->activation >= SDNN_SOFTMAX) self->kernels->softmax_forward(layer, tile);
     self->tally->multiply_adds += layer->edges * tile->count;
@@ -106,9 +111,9 @@ static void drop_samples(worker *self, sdnn_lane_mask dead, int64_t layer) {
 }
 
 // Moves the samples in the lanes `from`, in order, to as many lanes `to`.
-static void move_samples(const worker *self, int64_t neurons, const sdnn_tile *source,
+static void move_samples(const worker *self, int64_t rows, const sdnn_tile *source,
                          sdnn_lane_mask from, sdnn_tile *target, sdnn_lane_mask to) {
-    if (from) self->kernels->move_lanes(neurons, source, from, target, to);
+    if (from) self->kernels->move_lanes(rows, source, from, target, to);
     for (; from; from &= from - 1, to &= to - 1)
         target->samples[__builtin_ctzll(to)] = source->samples[__builtin_ctzll(from)];
 }
@@ -117,7 +122,7 @@ static sdnn_lane_mask lanes_between(int first, int end) {
     return sdnn_first_lanes(end) & ~sdnn_first_lanes(first);
 }
 
-static sdnn_tile *parked_tile(worker *self, int checkpoint, int64_t neurons) {
+static sdnn_tile *parked_tile(worker *self, int checkpoint, int64_t rows) {
     if (!self->parked)
         self->parked = calloc((size_t)self->network->checkpoint_count, sizeof(sdnn_tile));
     if (!self->parked) return NULL;
@@ -127,9 +132,20 @@ static sdnn_tile *parked_tile(worker *self, int checkpoint, int64_t neurons) {
         parked->values = take_values(self, -1);
         if (!parked->values) return NULL;
         // Unused lanes are computed on too, and stray subnormals there would be slow.
-        memset(parked->values, 0, (size_t)(neurons * parked->stride) * sizeof(float));
+        memset(parked->values, 0, (size_t)(rows * parked->stride) * sizeof(float));
     }
     return parked;
+}
+
+// Returns how many rows the layer's outputs span, after zeroing those among them that hold none.
+static int64_t tidy_rows(worker *self, int64_t layer) {
+    int64_t outputs = sdnn_neurons(&self->network->layers[layer]->output_shape);
+    if (!self->job->recycling) return outputs;
+    const sdnn_recycled_layer *recycled = &self->job->recycling->layers[layer];
+    int64_t stride = self->tile.stride;
+    for (int32_t gap = 0; gap < recycled->gap_count; gap++)
+        memset(self->tile.values + recycled->gaps[gap] * stride, 0, (size_t)stride * sizeof(float));
+    return outputs + recycled->gap_count;
 }
 
 // Returns whether the worker's tile goes on.
@@ -137,9 +153,9 @@ static bool pass_checkpoint(worker *self, int checkpoint) {
     sdnn_tile *tile = &self->tile;
     int64_t layer = self->network->checkpoints[checkpoint];
     int64_t layers_to_next = self->network->checkpoints[checkpoint + 1] - layer;
-    int64_t neurons = sdnn_neurons(&self->network->layers[layer]->input_shape);
+    int64_t rows = tidy_rows(self, layer - 1);
 
-    sdnn_lane_mask live = self->kernels->live_lanes(tile, neurons);
+    sdnn_lane_mask live = self->kernels->live_lanes(tile, rows);
     int live_count = __builtin_popcountll(live), holes = tile->stride - live_count;
     int waiting = self->parked ? self->parked[checkpoint].count : 0;
     if (live_count == tile->count && waiting == 0) return true;
@@ -148,16 +164,16 @@ static bool pass_checkpoint(worker *self, int checkpoint) {
 
     drop_samples(self, sdnn_first_lanes(tile->count) & ~live, layer);
     if (live_count == 0) return false;
-    sdnn_tile *parked = parked_tile(self, checkpoint, neurons);
+    sdnn_tile *parked = parked_tile(self, checkpoint, rows);
     if (!parked) return sdnn_job_fail(self->job, SDNN_OUT_OF_MEMORY);
     if (waiting < holes) {
         parked->count += live_count;
-        move_samples(self, neurons, tile, live, parked, lanes_between(waiting, parked->count));
+        move_samples(self, rows, tile, live, parked, lanes_between(waiting, parked->count));
         return false;
     }
     parked->count -= holes;
     tile->count = tile->stride;
-    move_samples(self, neurons, parked, lanes_between(parked->count, waiting), tile,
+    move_samples(self, rows, parked, lanes_between(parked->count, waiting), tile,
                  sdnn_first_lanes(tile->count) & ~live);
     return true;
 }
@@ -168,7 +184,7 @@ static void carry_tile(worker *self, int64_t layer, int next_checkpoint) {
     for (; layer < network->layer_count; layer++) {
         bool at_checkpoint = layer == network->checkpoints[next_checkpoint];
         if (at_checkpoint && !pass_checkpoint(self, next_checkpoint++)) return;
-        if (!run_layer(self, network->layers[layer])) return;
+        if (!run_layer(self, layer)) return;
     }
     store_tile(self);
 }

@@ -23,8 +23,8 @@ enum { CASES = 120, MAX_LAYERS = 9 };
 // Exactly the size asked for, so that ASan sees an overrun by one.
 #define NEW(type, count) ((type *)calloc((size_t)(count), sizeof(type)))
 
-static int case_number, runs_that_dropped, runs_with_threads;
-static bool fully_connected;
+static int case_number, runs_that_dropped, runs_with_threads, runs_in_place;
+static bool fully_connected, paired;
 static uint64_t seed = 1;
 
 static float *new_floats(int64_t rows, int64_t columns) { return NEW(float, (rows * columns)); }
@@ -91,6 +91,7 @@ static compressed random_weight(int inputs, int outputs) {
     float scale = 25 / sqrtf((float)(inputs * (percent + 1)));
     for (int o = 0; o < outputs; o++) {
         const float *model = o > 0 && below(10) < copying ? dense + below(o) * inputs : NULL;
+        if (paired && o % 2) model = dense + (o - 1) * inputs;
         for (int i = 0; i < inputs; i++)
             if (model ? model[i] != 0 : below(100) < percent)
                 dense[o * inputs + i] = scale * between(0.01f, 1) * (below(2) ? 1.0f : -1.0f);
@@ -202,7 +203,9 @@ static void check_case(void) {
     bool wide = case_number % 100 == 99, large = case_number % 25 == 1;
     bool broad = case_number % 25 == 3 || case_number % 50 == 10;
     int least = broad ? 280 : 1, layer_count = 1 + below(broad ? 3 : MAX_LAYERS);
-    int inputs = wide ? 66000 : least + below(70);
+    // Pairs of outputs leave no one-output panel, so that a wide network can recycle its rows.
+    paired = case_number % 12 == 6;
+    int inputs = wide ? 66000 : paired ? 2048 : least + below(70);
     int samples = large ? 1500 : 1 + below(below(3) ? (wide || broad ? 40 : 130) : 2);
 
     float *x = new_floats(samples, inputs), *expected = new_floats(samples, inputs);
@@ -218,11 +221,13 @@ static void check_case(void) {
     sdnn_layer *layers[MAX_LAYERS];
     for (int l = 0, width = inputs; l < layer_count; l++) {
         int outputs = least + below(wide ? 20 : 70);
+        if (paired) outputs += outputs % 2;
         layers[l] = random_layer(width, outputs, l == layer_count - 1, &expected, samples);
         width = outputs;
     }
     sdnn_network *network;
     REQUIRE(sdnn_network_create((const sdnn_layer **)layers, layer_count, &network) == SDNN_OK);
+    runs_in_place += network->recycling && network->recycling->layers[0].in_place;
     for (int rank = 0; sdnn_supported_kernels(rank); rank++)
         check_kernels(network, sdnn_supported_kernels(rank), x, samples, expected);
 
@@ -284,7 +289,7 @@ static void check_failures(void) {
 
 int main(void) {
     for (case_number = 0; case_number < CASES; case_number++) check_case();
-    REQUIRE(runs_that_dropped > 0 && runs_with_threads > 0);
+    REQUIRE(runs_that_dropped > 0 && runs_with_threads > 0 && runs_in_place > 0);
     check_failures();
     printf("%d random networks gave the reference's values on:", CASES);
     for (int rank = 0; sdnn_supported_kernels(rank); rank++)

@@ -45,14 +45,16 @@ VEC_FUNCTION const float *row_of(const float *rows, int64_t neuron, int64_t row_
 
 VEC_FUNCTION void prefetch_row(const float *row, const int vectors) {
     UNROLLED_FOR (line, (vectors * LANES + LINE_FLOATS - 1) / LINE_FLOATS)
-        __builtin_prefetch(row + line * LINE_FLOATS, 0, INTO_L2);
+        __builtin_prefetch(row + line * LINE_FLOATS);
 }
 
 // Computes the block whose corner is the panel's output `first` and the tile's lane `lane`.
-// `far` says that the tile is too large for L2, so that its rows must be asked for early.
+// `far` says that the tile is too large for L2.
 VEC_FUNCTION void panel_block(const part_pass *pass, const sdnn_panel *panel, int first, int lane,
                               const bool wide, const bool far, const int width, const int vectors) {
     const int outputs = block_outputs(width);
+    // Asking early for a row hides L2's latency too, if the FMAs leave issue slots for it.
+    const bool prefetches = far || ((int)LANES == (int)LINE_FLOATS && width >= 4);
     const sdnn_layer *layer = pass->layer;
     const int32_t *neurons = layer->outputs + panel->first_output + first;
     int64_t stride = pass->stride, row_bytes = stride * (int64_t)sizeof(float);
@@ -63,15 +65,17 @@ VEC_FUNCTION void panel_block(const part_pass *pass, const sdnn_panel *panel, in
 
     const float *x = pass->x + lane, *weights = layer->weights + panel->first_weight + first;
     int64_t end = panel->first_input + panel->depth;
+    const void *inputs = layer->inputs;
+    OPAQUE(inputs);
     OPAQUE(x);
     OPAQUE(row_bytes);
     ROLLED_FOR (int64_t k = panel->first_input; k < end; k++, weights += width) {
         if (width == SDNN_MAX_PANEL_WIDTH) prefetch_ahead(weights);
-        if (far) {
-            int64_t later = sdnn_input_at(layer->inputs, wide, k + SDNN_INPUT_SLACK);
+        if (prefetches) {
+            int64_t later = sdnn_input_at(inputs, wide, k + SDNN_INPUT_SLACK);
             prefetch_row(row_of(x, later, row_bytes), vectors);
         }
-        const float *row = row_of(x, sdnn_input_at(layer->inputs, wide, k), row_bytes);
+        const float *row = row_of(x, sdnn_input_at(inputs, wide, k), row_bytes);
         vec activations[MAX_BLOCK_VECTORS];
         UNROLLED_FOR (v, vectors) activations[v] = vec_load(row + v * LANES);
         UNROLLED_FOR (o, outputs) {

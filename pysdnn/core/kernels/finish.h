@@ -27,8 +27,6 @@ KERNEL void smooth_in_place(const sdnn_layer *layer, float *values, int count) {
     }
 }
 
-enum { INTO_L2 = 2 }; // a locality for __builtin_prefetch
-
 // A deep network's weights stream from memory, and hardware prefetchers stop at each page's end.
 VEC_FUNCTION void prefetch_ahead(const void *weights) {
     __builtin_prefetch((const void *)((uintptr_t)weights + 2048));

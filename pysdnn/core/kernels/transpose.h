@@ -5,7 +5,7 @@
 
 #include "finish.h"
 
-enum { ROW_PREFETCH_BYTES = 256 };
+enum { ROW_PREFETCH_BYTES = 256, INTO_L2 = 2 };
 
 // Squares start where the first row is aligned, and overlap at the ends to cover every neuron.
 // Returns the next square's first neuron, or `neurons` after the last.

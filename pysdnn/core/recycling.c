@@ -1,0 +1,114 @@
+// Allocates a tile's rows to neurons as a compiler allocates registers: see recycling.h.
+#include "recycling.h"
+
+#include <string.h>
+
+#include "sizes.h"
+
+enum { NEURONS_A_SPARE_ROW = 4 };
+
+typedef struct {
+    int32_t rows;
+    int32_t *row_of;       // [rows], by neuron
+    int32_t *readers_left; // [rows], by row
+    int32_t *vacant;       // [rows], a stack, so that the row read last is written first
+    int32_t vacancies;
+    bool moved; // some neurons are not in their own rows
+} allocator;
+
+// Bundles find an input by its distance from a window's start, so they cannot follow moved neurons.
+static bool has_bundles(const sdnn_layer *layer) {
+    return layer->panels[layer->panel_count - 1].width == 1;
+}
+
+static int64_t input_count(const sdnn_layer *layer) {
+    const sdnn_panel *last = &layer->panels[layer->panel_count - 1];
+    return last->first_input + last->depth;
+}
+
+static int64_t row_read_at(const sdnn_layer *layer, int64_t position) {
+    return sdnn_input_at(layer->inputs, layer->wide_inputs, position);
+}
+
+// Fills `rows`, by place. Returns false if the layer would need more rows than the tile has.
+static bool place_outputs(allocator *self, const sdnn_layer *layer, int32_t *rows) {
+    memset(self->readers_left, 0, (size_t)self->rows * sizeof *self->readers_left);
+    for (int64_t k = 0; k < input_count(layer); k++) self->readers_left[row_read_at(layer, k)]++;
+    self->vacancies = 0;
+    for (int32_t row = self->rows - 1; row >= 0; row--)
+        if (self->readers_left[row] == 0) self->vacant[self->vacancies++] = row;
+
+    const sdnn_panel *end = layer->panels + layer->panel_count;
+    for (const sdnn_panel *panel = layer->panels; panel < end; panel++) {
+        if (self->vacancies < panel->width) return false;
+        for (int o = 0; o < panel->width; o++) *rows++ = self->vacant[--self->vacancies];
+        for (int64_t k = panel->first_input; k < panel->first_input + panel->depth; k++) {
+            int32_t row = (int32_t)row_read_at(layer, k);
+            if (--self->readers_left[row] == 0) self->vacant[self->vacancies++] = row;
+        }
+    }
+    return true;
+}
+
+static bool recycle_layer(allocator *self, const sdnn_layer *layer, bool may_move,
+                          sdnn_recycled_layer *recycled) {
+    sdnn_layer *copy = &recycled->layer;
+    *copy = *layer;
+    if (!self->moved && !may_move) return true;
+
+    int64_t bytes = 0, outputs = sdnn_neurons(&layer->output_shape);
+    bool wide = self->rows > UINT16_MAX + 1;
+    int64_t inputs_at = sdnn_reserve(&bytes, input_count(layer) + SDNN_INPUT_SLACK, wide ? 4 : 2);
+    int64_t outputs_at = sdnn_reserve(&bytes, outputs, sizeof(int32_t));
+    char *indices = recycled->indices = calloc((size_t)bytes, 1);
+    if (!indices) return false;
+    if (self->moved) {
+        copy->inputs = indices + inputs_at;
+        copy->wide_inputs = wide;
+        for (int64_t k = 0; k < input_count(layer); k++)
+            sdnn_set_input(copy->inputs, wide, k, self->row_of[row_read_at(layer, k)]);
+    }
+
+    int32_t *rows = (void *)(indices + outputs_at);
+    self->moved = recycled->in_place = may_move && place_outputs(self, copy, rows);
+    if (!self->moved) return true;
+    copy->outputs = rows;
+    int32_t last_row = 0;
+    for (int64_t place = 0; place < outputs; place++) {
+        self->row_of[layer->outputs[place]] = rows[place];
+        if (rows[place] > last_row) last_row = rows[place];
+    }
+    recycled->gaps = sdnn_allocate(last_row + 1 - outputs, sizeof(int32_t));
+    for (int32_t v = 0; recycled->gaps && v < self->vacancies; v++)
+        if (self->vacant[v] < last_row) recycled->gaps[recycled->gap_count++] = self->vacant[v];
+    return recycled->gaps != NULL;
+}
+
+sdnn_status sdnn_plan_recycling(const sdnn_layer *const *layers, int64_t layer_count,
+                                int64_t widest, sdnn_recycling **planned) {
+    int64_t rows = sdnn_min(widest + widest / NEURONS_A_SPARE_ROW, INT32_MAX);
+    sdnn_recycling *plan = calloc(1, sizeof *plan + (size_t)layer_count * sizeof *plan->layers);
+    int32_t *scratch = sdnn_allocate(3 * rows, sizeof(int32_t));
+    bool fits = plan && scratch;
+    if (fits) {
+        *plan = (sdnn_recycling){.rows = rows, .layer_count = layer_count};
+        allocator self = {(int32_t)rows, scratch, scratch + rows, scratch + 2 * rows, 0, false};
+        for (int64_t l = 0; l < layer_count && fits; l++) {
+            bool may_move =
+                l + 1 < layer_count && !has_bundles(layers[l]) && !has_bundles(layers[l + 1]);
+            fits = recycle_layer(&self, layers[l], may_move, &plan->layers[l]);
+        }
+    }
+    free(scratch);
+    if (!fits) sdnn_recycling_free(plan);
+    *planned = fits ? plan : NULL;
+    return fits ? SDNN_OK : SDNN_OUT_OF_MEMORY;
+}
+
+void sdnn_recycling_free(sdnn_recycling *plan) {
+    for (int64_t l = 0; plan && l < plan->layer_count; l++) {
+        free(plan->layers[l].indices);
+        free(plan->layers[l].gaps);
+    }
+    free(plan);
+}
