@@ -72,6 +72,8 @@ def test_ctrl_c(benchmark, record):
     net = pysdnn.network([pysdnn.linear(np.full((4096, 4096), 1 / 4096))] * 10_000)
     x, sent, waits = np.ones((1000, 4096), np.float32), [], []
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+
     def press():
         sent.append(time.perf_counter())
         os.kill(os.getpid(), signal.SIGINT)

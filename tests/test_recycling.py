@@ -28,6 +28,11 @@ def ring(rng, neurons, width):
     return weight[rng.permutation(neurons)][:, rng.permutation(neurons)]
 
 
+def random_blocks(rng, neurons):
+    mask = np.repeat(rng.random((neurons, neurons // 8)) < 40 / neurons, 8, axis=1)
+    return scipy.sparse.csr_array(np.float32(mask * rng.uniform(0, 0.05, mask.shape)))
+
+
 def fading_batch(rng, samples, neurons):
     return np.float32(rng.random((samples, neurons)) * rng.uniform(0, 4, (samples, 1)))
 
@@ -37,12 +42,15 @@ def fading_batch(rng, samples, neurons):
     [
         ([16, 8, 4, 2, 16, 8], [0, 1, 2, 3, 4]),
         ([8, 8, 8, 1, 8, 8], [0, 1, 4]),  # one-output panels need each neuron in its own row
-        ([8, 1024, 8, 8], [0, 2]),  # the second layer reads every row until too near its end
+        ([8, 128, 8, 8], [2]),  # deep panels gain too little to repay their copy
+        ([8, None, 8, 8], [0, 2]),  # random blocks read every row until too near their end
     ],
 )
 def test_moved_neurons_give_the_same_values(widths, in_place):
     rng = np.random.default_rng(0)
-    specs = [Spec(ring(rng, 2048, width), -0.2, "relu") for width in widths]
+    specs = [
+        Spec(ring(rng, 2048, w) if w else random_blocks(rng, 2048), -0.2, "relu") for w in widths
+    ]
     net, x = build(specs), fading_batch(rng, 150, 2048)
     assert net._packed.in_place_layers() == in_place
 

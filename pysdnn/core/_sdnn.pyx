@@ -140,6 +140,10 @@ cdef class PackedLayer:
         return self.layer.panel_count
 
     @property
+    def packed_bytes(self):
+        return self.layer.block_bytes
+
+    @property
     def wide_inputs(self):
         return self.layer.wide_inputs
 
@@ -161,6 +165,10 @@ cdef class PackedLayer:
     def panel_widths(self):
         """Return each panel's width, in the order that they run."""
         return [self.layer.panels[p].width for p in range(self.layer.panel_count)]
+
+    def output_order(self):
+        """Return the outputs in the order that the panels compute them."""
+        return np.array(<int32_t[:self.outputs]>self.layer.outputs)
 
     def read_weight(self):
         """Return the starts, indices and values of the edges, a line an output."""
@@ -279,9 +287,10 @@ cdef class PackedNetwork:
             raise watcher.raised
         return check(status, "running a batch")
 
-    def run(self, batch, float[:, ::1] out, threads, on_progress):
+    def run(self, batch, float[:, ::1] out, threads, on_progress, uintptr_t team=0):
         """Run a dense or compressed batch into `out`, or into new CSR arrays if that is None.
 
+        `team` is the address of an sdnn_team, to use in place of the pool.
         Returns those arrays or None, the threads used and the multiply-adds executed.
         """
         cdef sdnn_request request
@@ -289,6 +298,7 @@ cdef class PackedNetwork:
         cdef const float[:, :] dense
         cdef int64_t[::1] output_starts
         memset(&request, 0, sizeof(request))
+        request.team = <sdnn_team>team
         if isinstance(batch, tuple):
             request.samples = len(batch.starts) - 1
             request.sparse = borrow_sparse(batch)

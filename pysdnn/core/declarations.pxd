@@ -53,7 +53,9 @@ cdef extern from "layer.h" nogil:
         int64_t edges
         int64_t weight_count
         int64_t panel_count
+        int64_t block_bytes
         sdnn_panel *panels
+        int32_t *outputs
 
     int64_t sdnn_neurons(const sdnn_shape *shape)
     sdnn_status sdnn_layer_pack(const sdnn_layer_spec *spec, sdnn_layer **layer)
@@ -113,6 +115,8 @@ cdef extern from "sparse_output.h" nogil:
 cdef extern from "engine.h" nogil:
     ctypedef bint c_bool "bool"
 
+    ctypedef void (*sdnn_team)(void (*member)(void *), void *, unsigned, unsigned)
+
     ctypedef struct sdnn_request:
         int64_t samples
         sdnn_sparse sparse
@@ -123,6 +127,7 @@ cdef extern from "engine.h" nogil:
         int64_t *output_starts
         const sdnn_kernels *kernels
         int threads
+        sdnn_team team
         c_bool (*keep_going)(void *context, double samples_done) noexcept nogil
         void *context
 

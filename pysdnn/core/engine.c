@@ -88,7 +88,7 @@ sdnn_status sdnn_run(const sdnn_network *network, const sdnn_request *request,
     if (!job.tallies) return SDNN_OUT_OF_MEMORY;
     memset(job.tallies, 0, (size_t)job.workers * sizeof *job.tallies);
 
-    sdnn_task task = {sdnn_carry_tiles, sdnn_job_poll, &job};
+    sdnn_task task = {sdnn_carry_tiles, sdnn_job_poll, &job, request->team};
     sdnn_pool_run(&task, job.share_layers ? 1 : job.workers);
 
     for (int w = 0; w < job.workers; w++) {

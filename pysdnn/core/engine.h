@@ -4,6 +4,7 @@
 
 #include "kernels/kernels.h"
 #include "network.h"
+#include "pool.h"
 #include "sparse_output.h"
 
 typedef struct {
@@ -19,7 +20,8 @@ typedef struct {
     int64_t *output_starts; // [samples + 1]
 
     const sdnn_kernels *kernels;
-    int threads; // at most; 0 for the default
+    int threads;    // at most; 0 for the default
+    sdnn_team team; // NULL for the pool
 
     // If set, called on the calling thread about ten times a second. Returning false ends the run.
     bool (*keep_going)(void *context, double samples_done);

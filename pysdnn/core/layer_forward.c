@@ -61,6 +61,6 @@ bool sdnn_layer_forward(sdnn_job *job, int worker, const sdnn_layer *layer, cons
     for (int w = 0; w < workers; w++)
         atomic_store_explicit(&job->tallies[w].next_part, first_part(&pass, w),
                               memory_order_relaxed);
-    sdnn_pool_run(&(sdnn_task){run_shares, poll_job, &pass}, pass.workers);
+    sdnn_pool_run(&(sdnn_task){run_shares, poll_job, &pass, job->request->team}, pass.workers);
     return sdnn_job_continues(job, worker, 0);
 }

@@ -37,7 +37,9 @@ sdnn_status sdnn_network_create(const sdnn_layer *const *layers, int64_t layer_c
         network->edges += layers[l]->edges;
     }
     place_checkpoints(network);
+    // With fewer edges than rows, the plan would outweigh the network.
     if (layer_count > 1 && network->widest >= MIN_RECYCLED_NEURONS &&
+        network->edges >= network->widest &&
         sdnn_plan_recycling(layers, layer_count, network->widest, &network->recycling) != SDNN_OK) {
         free(network);
         return SDNN_OUT_OF_MEMORY;

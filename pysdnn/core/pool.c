@@ -123,7 +123,23 @@ static void sleep_until_finished(const sdnn_task *task, int joined) {
     pool.caller_sleeps = false;
 }
 
+typedef struct {
+    const sdnn_task *task;
+    pthread_t caller;
+    atomic_int joined;
+} team_call;
+
+static void serve_in_team(void *data) {
+    team_call *call = data;
+    int worker = pthread_equal(pthread_self(), call->caller) ? 0 : ++call->joined;
+    call->task->work(call->task->job, worker);
+}
+
 void sdnn_pool_run(const sdnn_task *task, int workers) {
+    if (task->team && workers > 1) {
+        task->team(serve_in_team, &(team_call){task, pthread_self(), 0}, (unsigned)workers, 0);
+        return;
+    }
     bool shared = workers > 1 && offer(task, workers - 1);
     task->work(task->job, 0);
     if (!shared) return;

@@ -4,11 +4,16 @@
 
 enum { SDNN_MAX_THREADS = 1024 };
 
+// Runs `member(data)` on the calling thread and on others that the program already has, at most
+// `threads` in all, and waits for them. This is the signature of OpenMP runtimes' GOMP_parallel.
+typedef void (*sdnn_team)(void (*member)(void *data), void *data, unsigned threads, unsigned flags);
+
 // Workers claim their work from the job as they arrive, so any number of them finishes it.
 typedef struct {
     void (*work)(void *job, int worker);
     void (*while_waiting)(void *job); // called now and then on the caller, once it has no work left
     void *job;
+    sdnn_team team; // if set, takes the place of the pool
 } sdnn_task;
 
 // Runs the task on the caller, as worker 0, and on up to `workers - 1` threads of the pool. The

@@ -5,7 +5,10 @@
 
 #include "sizes.h"
 
-enum { NEURONS_A_SPARE_ROW = 4 };
+enum {
+    NEURONS_A_SPARE_ROW = 4,
+    MAX_MEAN_DEPTH = 128, // deeper panels spend too little of their time on stores to gain
+};
 
 typedef struct {
     int32_t rows;
@@ -17,8 +20,9 @@ typedef struct {
 } allocator;
 
 // Bundles find an input by its distance from a window's start, so they cannot follow moved neurons.
-static bool has_bundles(const sdnn_layer *layer) {
-    return layer->panels[layer->panel_count - 1].width == 1;
+static bool can_recycle(const sdnn_layer *layer) {
+    return layer->panels[layer->panel_count - 1].width > 1 &&
+           layer->weight_count <= MAX_MEAN_DEPTH * sdnn_neurons(&layer->output_shape);
 }
 
 static int64_t input_count(const sdnn_layer *layer) {
@@ -95,7 +99,7 @@ sdnn_status sdnn_plan_recycling(const sdnn_layer *const *layers, int64_t layer_c
         allocator self = {(int32_t)rows, scratch, scratch + rows, scratch + 2 * rows, 0, false};
         for (int64_t l = 0; l < layer_count && fits; l++) {
             bool may_move =
-                l + 1 < layer_count && !has_bundles(layers[l]) && !has_bundles(layers[l + 1]);
+                l + 1 < layer_count && can_recycle(layers[l]) && can_recycle(layers[l + 1]);
             fits = recycle_layer(&self, layers[l], may_move, &plan->layers[l]);
         }
     }
