@@ -20,7 +20,8 @@ bench: $(VENV)/built $(VENV)/extra-bench
 	@mkdir -p build
 	$(BIN)/pytest bench --benchmark-json=build/bench.json --benchmark-quiet $(ARGS)
 
-lint: $(VENV)/extra-lint
+# mypy reads the types of the optional dependencies, which the test extra installs.
+lint: $(VENV)/extra-lint $(VENV)/extra-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

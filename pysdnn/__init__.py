@@ -1,7 +1,11 @@
 """Sparse neural networks that run faster than dense ones, on SIMD CPUs and on CUDA."""
 
+import importlib
+from types import ModuleType
+
 from pysdnn import challenge
 from pysdnn._version import __version__
+from pysdnn.formats import from_onnx, from_torch, load, save
 from pysdnn.gpu import DeviceArray
 from pysdnn.inference import infer
 from pysdnn.model import Layer, Network, linear, network
@@ -14,7 +18,18 @@ __all__ = [
     "__version__",
     "challenge",
     "devices",
+    "from_onnx",
+    "from_torch",
     "infer",
     "linear",
+    "load",
     "network",
+    "save",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Load `pysdnn.torch` on first use, because importing PyTorch takes seconds."""
+    if name == "torch":
+        return importlib.import_module("pysdnn.torch")
+    raise AttributeError(f"module 'pysdnn' has no attribute {name!r}")

@@ -1,5 +1,6 @@
 """Checks callers' arrays and views them in the forms that the kernels read, never changing them."""
 
+import math
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -42,14 +43,19 @@ def gpu_ordinal(array: Any) -> int | None:
     return int(ordinal) if kind in (DLPACK_CUDA, _DLPACK_CUDA_MANAGED) else None
 
 
-def leading_axes(shape: tuple[int, ...], inputs: int) -> tuple[int, ...]:
-    """Return the axes of x that count samples, after checking the last one."""
-    if not shape or shape[-1] != inputs:
-        raise ValueError(
-            f"x has shape {shape} but the network takes {inputs} inputs; "
-            f"the last axis must have length {inputs}"
-        )
-    return shape[:-1]
+def leading_axes(shape: tuple[int, ...], input_shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Return the axes of x that count samples. The rest are `input_shape`, or that flattened."""
+    inputs = math.prod(input_shape)
+    if shape[-len(input_shape) :] == input_shape:
+        return shape[: -len(input_shape)]
+    if shape and shape[-1] == inputs:
+        return shape[:-1]
+    remedy = f"the last axis must have length {inputs}"
+    if len(input_shape) > 1:
+        remedy += f", or the last axes must be {input_shape}"
+    elif len(shape) > 2 and math.prod(shape[1:]) == inputs:
+        remedy += ". Flatten each sample, or make the network with input_shape"
+    raise ValueError(f"x has shape {shape} but the network takes {inputs} inputs; {remedy}")
 
 
 def as_floats(array: Any, name: str) -> Floats:

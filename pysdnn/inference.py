@@ -17,7 +17,7 @@ from pysdnn.arrays import (
     gpu_ordinal,
     leading_axes,
 )
-from pysdnn.model import Network
+from pysdnn.model import Network, check_network
 from pysdnn.placement import choose_gpu, cpu_work_limit, gpu_holding, named_gpu, stream_handle
 from pysdnn.progress import OnProgress, progress_bar
 from pysdnn.sparse_checks import check_structure
@@ -60,7 +60,8 @@ def infer(
     Returns:
         `out` if given; otherwise a NumPy array, a `csr_array`, or a `DeviceArray` for x on a GPU.
     """
-    if type(net) is Network and stream is None and not sparse_output and not progress:
+    flat = type(net) is Network and len(net._input_shape) == 1
+    if flat and stream is None and not sparse_output and not progress:
         y = net._packed.run_if_plain(x, out, threads, cpu_work_limit(device))
         if y is not None:
             return y
@@ -68,7 +69,9 @@ def infer(
         return infer_and_report(net, x, device, threads, stream, out, sparse_output)[0]
     if not scipy.sparse.issparse(x) and gpu_ordinal(x) is None:
         x = as_floats(x, "x")  # so that a bad one is named before its shape is asked for
-    with progress_bar("inference", math.prod(np.shape(x)[:-1]), "samples", shown=True) as show:
+    check_network(net)
+    samples = math.prod(leading_axes(tuple(x.shape), net.input_shape))
+    with progress_bar("inference", samples, "samples", shown=True) as show:
         return infer_and_report(net, x, device, threads, stream, out, sparse_output, show)[0]
 
 
@@ -83,10 +86,7 @@ def infer_and_report(
     on_progress: OnProgress | None = None,
 ) -> tuple[Any, Report]:
     """Do what `infer` does, and also say how it ran. `on_progress` takes the samples done."""
-    if not isinstance(net, Network):
-        raise TypeError(
-            f"net has the type {type(net).__name__}; make one with pysdnn.network([layer, ...])"
-        )
+    check_network(net)
     if threads is not None:
         _check_threads(threads)
     if stream is not None:
@@ -100,7 +100,7 @@ def infer_and_report(
         device = "cuda" if device == "auto" else device
         _wait_for_stream(device, stream)
 
-    batch, leading = _as_batch(x, net._packed.inputs)
+    batch, leading = _as_batch(x, net.input_shape)
     samples, outputs = math.prod(leading), net._packed.outputs
     shape = (*leading, outputs)
     if sparse_output:
@@ -170,17 +170,16 @@ def _wait_for_stream(device: str, stream: int) -> None:
     host_batch.wait_for_stream(chosen, stream)
 
 
-def _as_batch(x: Any, inputs: int) -> tuple[Batch, tuple[int, ...]]:
+def _as_batch(x: Any, input_shape: tuple[int, ...]) -> tuple[Batch, tuple[int, ...]]:
     """Return x with one row a sample, and the shape of its leading axes."""
     sparse = type(x) is not np.ndarray and scipy.sparse.issparse(x)
     if not sparse:
         x = as_floats(x, "x")
-    shape = x.shape
-    leading = leading_axes(shape, inputs)
-    if len(shape) != 2:
+    leading = leading_axes(x.shape, input_shape)
+    if x.ndim != 2 or len(leading) != 1:
         if sparse:
             check_structure(x, "x")
-        x = x.reshape(math.prod(leading), inputs)
+        x = x.reshape(math.prod(leading), math.prod(input_shape))
     return as_compressed(x, "csr", "x") if sparse else x, leading
 
 

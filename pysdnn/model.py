@@ -3,7 +3,8 @@
 import itertools
 import math
 import numbers
-from collections.abc import Iterable
+import operator
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from pysdnn.core import ACTIVATIONS, PackedLayer, PackedNetwork
 LAST_LAYER_ONLY = ("softmax", "log_softmax")
 
 _ACTIVATION_NAMES = {code: name for name, code in ACTIVATIONS.items()}
+_MAX_RANK = 3
 _ROWS_AT_EACH_END = 4
 
 
@@ -78,10 +80,10 @@ class Layer:
 class Network:
     """Layers that run one after another. Made by `network`."""
 
-    __slots__ = ("__weakref__", "_layers", "_packed")
+    __slots__ = ("__weakref__", "_input_shape", "_layers", "_packed")
 
-    def __init__(self, layers: tuple[Layer, ...]) -> None:
-        self._layers = layers
+    def __init__(self, layers: tuple[Layer, ...], input_shape: tuple[int, ...]) -> None:
+        self._layers, self._input_shape = layers, input_shape
         self._packed = PackedNetwork(tuple(layer._packed for layer in layers))
 
     @property
@@ -97,7 +99,7 @@ class Network:
     @property
     def input_shape(self) -> tuple[int, ...]:
         """The shape of one sample going in."""
-        return (self._packed.inputs,)
+        return self._input_shape
 
     @property
     def output_shape(self) -> tuple[int, ...]:
@@ -116,7 +118,7 @@ class Network:
         return "\n".join([title, *lines])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return network, (self._layers,)
+        return Network, (self._layers, self._input_shape)
 
 
 def linear(
@@ -146,8 +148,11 @@ def linear(
         return Layer(PackedLayer(inputs, by_output, biases, activation, _checked_cap(cap)))
 
 
-def network(layers: Iterable[Layer]) -> Network:
-    """Chain layers into a network. Each layer's outputs are the next one's inputs."""
+def network(layers: Iterable[Layer], *, input_shape: Sequence[int] | None = None) -> Network:
+    """Chain layers into a network. Each layer's outputs are the next one's inputs.
+
+    With `input_shape`, such as (1, 28, 28), it also takes samples of that shape, and flattens them.
+    """
     if not isinstance(layers, Iterable):
         raise TypeError(f"layers must be a list of layers, not a {type(layers).__name__}")
     chain = tuple(layers)
@@ -169,7 +174,32 @@ def network(layers: Iterable[Layer]) -> Network:
                 f"layer {number} has the activation {layer.activation!r}, "
                 "which only the last layer may have"
             )
-    return Network(chain)
+    inputs = chain[0].shape[0]
+    shape = (inputs,) if input_shape is None else checked_shape(input_shape)
+    if math.prod(shape) != inputs:
+        raise ValueError(f"input_shape is {shape}, but the first layer has {inputs} inputs")
+    return Network(chain, shape)
+
+
+def check_network(net: object) -> None:
+    """Raise TypeError unless this is a network."""
+    if not isinstance(net, Network):
+        raise TypeError(
+            f"net has the type {type(net).__name__}; make one with pysdnn.network([layer, ...])"
+        )
+
+
+def checked_shape(input_shape: Sequence[int]) -> tuple[int, ...]:
+    """Return one sample's shape as a tuple."""
+    try:
+        shape = tuple(map(operator.index, input_shape))
+    except TypeError:
+        raise TypeError(f"input_shape must be a tuple of sizes, not {input_shape!r}") from None
+    if not 1 <= len(shape) <= _MAX_RANK or min(shape) < 1:
+        raise ValueError(
+            f"input_shape is {shape}; pass 1 to {_MAX_RANK} positive sizes, without the batch's"
+        )
+    return shape
 
 
 def _checked_weight(weight: Any) -> tuple[tuple[int, int], Compressed]:

@@ -15,7 +15,8 @@ EXAMPLES = [
 
 
 @pytest.mark.parametrize("code", EXAMPLES)
-def test_example(code):
+def test_example(code, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     assert "assert " in code
     exec(code, {})
 

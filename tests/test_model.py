@@ -142,3 +142,17 @@ def test_bad_networks():
     ]:
         with pytest.raises(error, match=message):
             pysdnn.network(layers)
+
+
+def test_samples_with_a_shape(infer):
+    layer = pysdnn.linear(np.arange(12).reshape(6, 2))
+    net, x = pysdnn.network([layer], input_shape=(2, 3)), np.arange(24, dtype="f4").reshape(4, 6)
+    right = x @ layer.weight
+    assert_array_equal(infer(net, x), right)
+    assert_array_equal(infer(net, x.reshape(2, 2, 2, 3), progress=True), right.reshape(2, 2, 2))
+    assert_array_equal(infer(net, x[0].reshape(2, 3)), right[0])
+    assert pickle.loads(pickle.dumps(net)).input_shape == (2, 3)
+    with pytest.raises(ValueError, match=r"last axes must be \(2, 3\)"):
+        infer(net, x.reshape(4, 3, 2))
+    with pytest.raises(ValueError, match="first layer has 6 inputs"):
+        pysdnn.network([layer], input_shape=(2, 2))

@@ -123,6 +123,18 @@ def costs_table(cases: list[Case]) -> str:
     return markdown(["What", "Measured"], ([case["what"], case["figure"]] for case in cases))
 
 
+def accelerate_table(cases: list[Case]) -> str:
+    """A whole PyTorch model."""
+    rows = (
+        [
+            *(case["tokens"], *(duration(case["seconds"][name]) for name in ("pysdnn", "dense"))),
+            *(ratio(case, "dense"), f"{case['error']:.1e}"),
+        ]
+        for case in cases
+    )
+    return markdown(["Tokens", "Accelerated", "Dense", "Speed-up", "Largest logit error"], rows)
+
+
 def gpu_table(cases: list[Case]) -> str:
     """The GPU against its two peers."""
     rows = (
@@ -141,6 +153,7 @@ TABLES = {
     "sweep": sweep_table,
     "rates": rates_table,
     "costs": costs_table,
+    "accelerate": accelerate_table,
     "gpu": gpu_table,
 }
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from pysdnn import __version__
-from pysdnn.cli import challenge, info
+from pysdnn.cli import challenge, convert, infer, info, inspect
 from pysdnn.gpu import CudaError
 
 _FAILED = 2  # as argparse does; 1 is a wrong answer
@@ -17,14 +17,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="pysdnn", description="Fast sparse neural networks.")
     parser.add_argument("--version", action="version", version=f"pysdnn {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, module in (("challenge", challenge), ("info", info)):
+    for module in (convert, infer, inspect, challenge, info):
+        name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_options(command)
         command.set_defaults(run=module.run)
     options = parser.parse_args(arguments)
     try:
         return int(options.run(options))
-    except (ValueError, OSError, MemoryError, CudaError) as problem:
+    except (ValueError, OSError, MemoryError, ModuleNotFoundError, CudaError) as problem:
         print(f"pysdnn: error: {str(problem) or 'out of memory'}", file=sys.stderr)
         return _FAILED
     except KeyboardInterrupt:

@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 from pysdnn import challenge, core, gpu
 from pysdnn.challenge import official
 from pysdnn.challenge.facts import OFFICIAL_DEPTHS, SAMPLES, SIZES, check_depth
+from pysdnn.cli import options as shared
 from pysdnn.cli.table import print_table
 from pysdnn.inference import infer, infer_and_report
 from pysdnn.model import Network
-from pysdnn.placement import choose_gpu, named_gpu
+from pysdnn.placement import choose_gpu
 from pysdnn.progress import progress_bar
 
 
@@ -32,8 +33,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         metavar="L",
         help="120 (the default), 480 or 1920; any other depth runs unchecked",
     )
-    add("--device", default="auto", metavar="D", help="auto (the default), cpu, cuda or cuda:N")
-    add("--threads", type=int, metavar="T", help="CPU threads (default: all that are allowed)")
+    shared.add_device_options(parser)
     add("--mnist", type=Path, metavar="DIR", help="make the inputs from the MNIST files in DIR")
     add("--data", type=Path, metavar="DIR", help="run the official files in DIR")
     add("--export", type=Path, metavar="DIR", help="also write the official files to DIR")
@@ -73,15 +73,11 @@ def run(options: argparse.Namespace) -> int:
 def _check_options(options: argparse.Namespace) -> None:
     """Refuse now what would otherwise fail only after the data had been made."""
     check_depth(options.layers)
-    if options.threads is not None and options.threads < 1:
-        raise ValueError(f"--threads is {options.threads}; pass 1 or more")
     if options.data and (options.mnist or options.export):
         raise ValueError("--mnist and --export are for generated data; leave them out with --data")
     if options.data and not options.data.exists():
         raise FileNotFoundError(f"--data names {options.data}, which does not exist")
-    if options.device not in ("auto", "cpu"):
-        named_gpu(options.device)
-    core.isa()
+    shared.check_device_options(options)
     if options.export and options.export.is_file():
         raise ValueError(f"--export names the file {options.export}; name a folder")
     if options.export:

@@ -30,6 +30,6 @@ def open_data(path: Path) -> Iterator[IO[bytes] | io.BufferedIOBase]:
     """Open a file for reading, through gzip if its name ends in `.gz`."""
     with (
         reporting_damage(path),
-        gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file,
+        gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file,
     ):
         yield file

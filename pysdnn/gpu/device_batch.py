@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from pysdnn.arrays import leading_axes
 from pysdnn.gpu.array import LEGACY_STREAM, DeviceArray
@@ -35,7 +35,9 @@ def run(
         if stream_handle and stream.is_capturing():
             raise ValueError("stream is being captured, and infer cannot be part of a CUDA graph")
         source = _borrow(x, handle, "x")
-        shape = (*leading_axes(source.shape, net._packed.inputs), net._packed.outputs)
+        leading = leading_axes(source.shape, net.input_shape)
+        shape = (*leading, net._packed.outputs)
+        layout = _Layout.of(source, len(leading))
         device.release_finished()
         weights = weights_of(net, device)
         target: Borrowed | PooledBuffer
@@ -52,7 +54,7 @@ def run(
         try:
             with device.holding(stream, weights, source, target) as ended:
                 if 0 not in shape:
-                    _enqueue(weights, source, target.address, stream, on_progress)
+                    _enqueue(weights, layout, target.address, stream, on_progress)
         finally:
             if stream_handle is None:
                 stream.synchronise()
@@ -65,16 +67,15 @@ def run(
 
 
 def _enqueue(
-    weights: Weights, x: Borrowed, target: int, stream: Stream, on_progress: OnProgress | None
+    weights: Weights, x: "_Layout", target: int, stream: Stream, on_progress: OnProgress | None
 ) -> None:
     network, pacer, done = weights.network, Pacer(weights), 0
-    run_length, sample_stride, run_offsets = _evenly_spaced_runs(x)
-    with weights.workspaces.lend(network, run_length, 0, stream) as (space, chunk):
-        for offset in run_offsets:
-            for first in range(0, run_length, chunk):
-                rows = Rows(weights.device, space, stream, min(chunk, run_length - first))
-                address = x.address + FLOAT_BYTES * (offset + first * sample_stride)
-                rows.load_dense(network.inputs, address, sample_stride, x.strides[-1])
+    with weights.workspaces.lend(network, x.run_length, 0, stream) as (space, chunk):
+        for offset in x.run_offsets:
+            for first in range(0, x.run_length, chunk):
+                rows = Rows(weights.device, space, stream, min(chunk, x.run_length - first))
+                address = x.address + FLOAT_BYTES * (offset + first * x.sample_stride)
+                rows.load_dense(network.inputs, address, x.sample_stride, x.neuron_stride)
                 plan = forward(weights, space, rows.samples, stream, pacer)
                 rows.store_dense(
                     network.outputs, plan, target + FLOAT_BYTES * done * network.outputs
@@ -84,14 +85,34 @@ def _enqueue(
                     on_progress(done)
 
 
-def _evenly_spaced_runs(x: Borrowed) -> tuple[int, int, Iterator[int]]:
-    """Merge the last leading axes while one stride serves: all of them, unless x is a slice."""
-    axes = [axis for axis in zip(x.shape[:-1], x.strides, strict=False) if axis[0] != 1]
-    length, stride = axes.pop() if axes else (1, 0)
-    while axes and axes[-1][1] == length * stride:
-        length *= axes.pop()[0]
-    steps = [[place * step for place in range(size)] for size, step in axes]
-    return length, stride, map(sum, itertools.product(*steps))
+class _Layout(NamedTuple):
+    """Where x's samples are: in runs that are each evenly spaced. One, unless x is a slice."""
+
+    address: int
+    run_length: int
+    run_offsets: Iterator[int]
+    sample_stride: int
+    neuron_stride: int
+
+    @classmethod
+    def of(cls, x: Borrowed, leading: int) -> Self:
+        axes = list(zip(x.shape, x.strides, strict=True))
+        outer, length, sample_stride = _merge_last_axes(axes[:leading])
+        unmerged, _, neuron_stride = _merge_last_axes(axes[leading:])
+        if unmerged and length:
+            raise ValueError("one stride does not step through a sample of x; make it contiguous")
+        steps = [[place * step for place in range(size)] for size, step in outer]
+        offsets = map(sum, itertools.product(*steps))
+        return cls(x.address, length, offsets, sample_stride, neuron_stride)
+
+
+def _merge_last_axes(axes: list[tuple[int, int]]) -> tuple[list[tuple[int, int]], int, int]:
+    """Merge (size, stride) pairs while one stride serves. Returns the rest, and the merged pair."""
+    rest = [axis for axis in axes if axis[0] != 1]
+    length, stride = rest.pop() if rest else (1, 0)
+    while rest and rest[-1][1] == length * stride:
+        length *= rest.pop()[0]
+    return rest, length, stride
 
 
 def _borrow(array: Any, stream: int, name: str) -> Borrowed:

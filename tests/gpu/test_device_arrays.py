@@ -109,6 +109,16 @@ def test_any_strides_are_read_in_place(device, problem, view, versioned, driver_
     assert_array_equal(array.read(), x)
 
 
+def test_samples_with_a_shape(device, problem):
+    flat, x, chain = problem
+    net = pysdnn.network(flat.layers, input_shape=(1, 4, 6))
+    images = Foreign(device, x, lambda x: x.reshape(-1, 1, 4, 6))
+    assert_array_equal(pysdnn.infer(net, images).numpy(), chain)
+    turned = Foreign(device, x, lambda x: x.reshape(-1, 1, 6, 4).transpose(0, 1, 3, 2))
+    with pytest.raises(ValueError, match="make it contiguous"):
+        pysdnn.infer(net, turned)
+
+
 def test_several_chunks(device, problem, monkeypatch):
     monkeypatch.setattr(workspace, "_MAX_CHUNK_SAMPLES", 64)
     net, x, chain = problem

@@ -1,0 +1,66 @@
+"""Options and checks that several commands share."""
+
+import argparse
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from pysdnn import core
+from pysdnn.atomic_write import check_target
+from pysdnn.formats.matrices import FORMATS, Hints
+from pysdnn.placement import named_gpu
+
+
+def add_device_options(parser: argparse.ArgumentParser) -> None:
+    """Declare where a command runs."""
+    add = parser.add_argument
+    add("--device", default="auto", metavar="D", help="auto (the default), cpu, cuda or cuda:N")
+    add("--threads", type=int, metavar="T", help="CPU threads (default: all that are allowed)")
+
+
+def check_device_options(options: argparse.Namespace) -> None:
+    """Refuse now what would otherwise fail only after the data had been read."""
+    if options.threads is not None and options.threads < 1:
+        raise ValueError(f"--threads is {options.threads}; pass 1 or more")
+    if getattr(options, "device", "cpu") not in ("auto", "cpu"):
+        named_gpu(options.device)
+    core.isa()
+
+
+def add_reading_options(parser: argparse.ArgumentParser) -> None:
+    """Declare the options that settle how a matrix file is read."""
+    add = parser.add_argument_group("where a file is ambiguous").add_argument
+    add("--format", choices=FORMATS, help="default: from the file's name and contents")
+    add("--index-base", type=int, choices=(0, 1), help="the first row and column of triples")
+    add("--skip-rows", type=count, metavar="N", help="the lines before a CSV or TSV file's data")
+    add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
+
+
+def hints_of(options: argparse.Namespace) -> Hints:
+    """Collect the reading options."""
+    return Hints(options.format, options.index_base, options.skip_rows, options.decimal)
+
+
+def count(text: str) -> int:
+    """Parse a whole number from 0 up."""
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 up")
+    return int(text)
+
+
+def counts(text: str) -> list[int]:
+    """Parse whole numbers with commas between them."""
+    return [count(part.strip()) for part in text.split(",")]
+
+
+def check_output(output: Path, inputs: Iterable[Path]) -> None:
+    """Refuse an output that would replace one of the command's own inputs."""
+    check_target(output)
+    for path in inputs:
+        if output.exists() and path.exists() and output.samefile(path):
+            raise ValueError(f"the output {output} is also an input; give it a name of its own")
+
+
+def note(text: str) -> None:
+    """Tell the user of an assumption."""
+    print(f"pysdnn: note: {text}", file=sys.stderr)

@@ -1,0 +1,53 @@
+"""Model files, matrix files, and importers. PyTorch and ONNX are loaded on first use."""
+
+import importlib
+import os
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+from pysdnn.formats.model_file import load, save
+from pysdnn.model import Network
+
+__all__ = ["from_onnx", "from_torch", "load", "require", "save"]
+
+
+def require(package: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say which extra provides it."""
+    try:
+        return importlib.import_module(package)
+    except ModuleNotFoundError as problem:
+        raise ModuleNotFoundError(
+            f"this needs {problem.name}, which is not installed; install it, or pysdnn's "
+            f"{extra!r} extra",
+            name=problem.name,
+        ) from None
+
+
+def from_torch(module: Any, input_shape: Sequence[int] | None = None) -> Network:
+    """Convert a PyTorch chain of Linear layers and activations. The module is unchanged.
+
+    Args:
+        module: A `Sequential`, or any module whose `forward` torch.fx can trace.
+        input_shape: One sample's shape. With it, a model that starts by flattening takes samples
+            of that shape; without it, it takes them flat.
+
+    Raises:
+        ValueError: Naming the first operation that a network cannot express.
+    """
+    require("torch", "torch")
+    from pysdnn.formats import torch_graph
+
+    return torch_graph.convert(module, input_shape)
+
+
+def from_onnx(path: str | os.PathLike[str]) -> Network:
+    """Convert an ONNX chain of products and activations. A classifier gives its probabilities.
+
+    Raises:
+        ValueError: Naming the first node that a network cannot express, or the file's fault.
+    """
+    require("onnx", "onnx")
+    from pysdnn.formats import onnx_graph
+
+    return onnx_graph.convert(path)

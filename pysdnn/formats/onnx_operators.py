@@ -1,0 +1,202 @@
+"""What each supported ONNX operator does to a signal."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.special
+
+from pysdnn.formats.onnx_constants import dense, is_float_type, real
+from pysdnn.formats.signal import Signal, arithmetic
+
+
+class Call(NamedTuple):
+    """A node's inputs and attributes. An optional input that is left out is None."""
+
+    inputs: list[Any]
+    attributes: dict[str, Any]
+    opset: int
+
+    @property
+    def x(self) -> Signal:
+        """The first input, where only that may depend on the samples."""
+        if any(isinstance(value, Signal | Transposed) for value in self.inputs[1:]):
+            raise ValueError("only its first input may depend on the samples")
+        if isinstance(self.inputs[0], Transposed):
+            raise ValueError("its input is transposed, and a network takes one sample a row")
+        signal: Signal = self.inputs[0]
+        return signal
+
+    def option(self, place: int, name: str, default: Any = None) -> Any:
+        """Return a setting that older opsets make an attribute, and newer ones an input."""
+        given = self.inputs[place] if place < len(self.inputs) else None
+        return self.attributes.get(name, default) if given is None else given
+
+
+class Transposed(NamedTuple):
+    """A batch with one sample a column, which only Gemm's `transA` can take."""
+
+    signal: Signal
+
+
+class Labels(NamedTuple):
+    """The classes that were picked from these scores."""
+
+    scores: Signal
+
+
+def _gemm(call: Call) -> Signal:
+    first, *others = call.inputs
+    if call.attributes.get("transA"):
+        if not isinstance(first, Transposed):
+            raise ValueError("transA takes one sample a column, and a network takes one a row")
+        first = first.signal
+    x, weight = call._replace(inputs=[first, *others]).x, real(others[0])
+    product = x.times(weight.T if call.attributes.get("transB") else weight)
+    bias = dense(call.option(2, "C", np.zeros(()))) * np.float64(call.attributes.get("beta", 1))
+    return product.scaled(call.attributes.get("alpha", 1), bias)
+
+
+def _matmul(call: Call) -> Signal:
+    x, weight = call.x, real(call.inputs[1])
+    return x.times(weight[:, None] if weight.ndim == 1 else weight)
+
+
+def _transpose(call: Call) -> Transposed:
+    if len(call.x.shape) != 2 or call.attributes.get("perm", [1, 0]) != [1, 0]:
+        raise ValueError("a network cannot exchange a sample's axes")
+    return Transposed(call.x)
+
+
+def _binary(operation: np.ufunc, name: str) -> Callable[[Call], Signal]:
+    def apply(call: Call) -> Signal:
+        left, right = (_operand(call, value) for value in call.inputs)
+        return arithmetic(operation, left, right, name)
+
+    return apply
+
+
+def _operand(call: Call, value: Any) -> Any:
+    return (
+        call._replace(inputs=[value]).x if isinstance(value, Signal | Transposed) else dense(value)
+    )
+
+
+def _batch_normalization(call: Call) -> Signal:
+    if call.attributes.get("training_mode"):
+        raise ValueError("it is in training mode; export the model after .eval()")
+    x, (gain, bias, mean, variance) = call.x, map(dense, call.inputs[1:])
+    return x.normalised(mean, variance, call.attributes.get("epsilon", 1e-5), gain, bias)
+
+
+def _scaler(call: Call) -> Signal:
+    scale = np.array(call.attributes.get("scale", 1), np.float64)
+    return call.x.scaled(scale, -scale * call.attributes.get("offset", 0))
+
+
+def _clip(call: Call) -> Signal:
+    x, bounds = call.x, (call.option(1, "min"), call.option(2, "max"))
+    return x.clipped(*(None if bound is None else np.asarray(bound).item() for bound in bounds))
+
+
+def _softmax(activation: str) -> Callable[[Call], Signal]:
+    return lambda call: call.x.softmax(
+        activation, call.attributes.get("axis", -1 if call.opset >= 13 else 1)
+    )
+
+
+def _gelu(call: Call) -> Signal:
+    return call.x.activated(
+        "gelu_tanh" if call.attributes.get("approximate") == b"tanh" else "gelu"
+    )
+
+
+def _swish(call: Call) -> Signal:
+    if call.attributes.get("alpha", 1) != 1:
+        raise ValueError("only an alpha of 1 is supported")
+    return call.x.activated("silu")
+
+
+def _dropout(call: Call) -> Signal:
+    if call.option(2, "training_mode", False) and call.option(1, "ratio", 0.5):
+        raise ValueError("it is in training mode; export the model after .eval()")
+    return call.x
+
+
+def _cast(call: Call) -> Signal:
+    if not is_float_type(call.attributes["to"]):
+        raise ValueError("it converts to a type that is not floating-point")
+    return call.x
+
+
+def _concat(call: Call) -> Signal:
+    if len(call.inputs) == 1:
+        return call.x
+    if len(call.inputs) != 2 or not all(isinstance(value, Signal) for value in call.inputs):
+        raise ValueError("it joins branches, and a network is one chain")
+    left: Signal = call.inputs[0]
+    return left.beside(call.inputs[1], call.attributes["axis"])
+
+
+def _flatten(call: Call) -> Signal:
+    shape, axis = call.x.shape, call.attributes.get("axis", 1)
+    return call.x.reshaped((math.prod(shape[:axis]), math.prod(shape[axis:])))
+
+
+def _reshape(call: Call) -> Signal:
+    x, sizes = call.x, np.ravel(call.option(1, "shape")).tolist()
+    kept = dict(enumerate(x.shape))
+    return x.reshaped([size or kept.get(axis, 0) for axis, size in enumerate(sizes)])
+
+
+def _squeeze(call: Call) -> Signal:
+    shape = call.x.shape
+    axes = np.asarray(call.option(1, "axes", range(1, len(shape)))) % len(shape)
+    return call.x.reshaped([n for axis, n in enumerate(shape) if n != 1 or axis not in axes])
+
+
+def _shape(call: Call) -> Any:
+    axes = slice(call.attributes.get("start"), call.attributes.get("end"))
+    return np.array(call.x.shape[axes], np.int64)
+
+
+OPERATORS: dict[str, Callable[[Call], Any]] = {
+    "Gemm": _gemm,
+    "MatMul": _matmul,
+    "Transpose": _transpose,
+    "Add": _binary(np.add, "Add"),
+    "Sub": _binary(np.subtract, "Sub"),
+    "Mul": _binary(np.multiply, "Mul"),
+    "Div": _binary(np.divide, "Div"),
+    "Pow": _binary(np.power, "Pow"),
+    "Neg": lambda call: call.x.scaled(-1),
+    "Erf": lambda call: call.x.mapped(scipy.special.erf, "Erf"),
+    "BatchNormalization": _batch_normalization,
+    "Scaler": _scaler,
+    "Relu": lambda call: call.x.clipped(0, None),
+    "Clip": _clip,
+    "Gelu": _gelu,
+    "Swish": _swish,
+    "Sigmoid": lambda call: call.x.activated("sigmoid"),
+    "Tanh": lambda call: call.x.activated("tanh"),
+    "Softmax": _softmax("softmax"),
+    "LogSoftmax": _softmax("log_softmax"),
+    "Dropout": _dropout,
+    "Identity": lambda call: call.x,
+    "Cast": _cast,
+    "Concat": _concat,
+    "Flatten": _flatten,
+    "Reshape": _reshape,
+    "Squeeze": _squeeze,
+    "Shape": _shape,
+    "ZipMap": lambda call: call.x,
+    "ArgMax": lambda call: Labels(call.x),
+    "Binarizer": lambda call: Labels(call.x),
+}
+
+# These turn the labels' numbers into their names, and are dropped with them.
+LABEL_OPERATORS = (
+    *("ArrayFeatureExtractor", "LabelEncoder", "Cast"),
+    *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"),
+)

@@ -1,0 +1,69 @@
+"""Reads a file of samples for a network, and writes a file of results."""
+
+import gzip
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.io
+import scipy.sparse
+
+from pysdnn.atomic_write import atomic_write
+from pysdnn.formats.matrices import Hints, read_matrix, suffix_of
+
+SPARSE_SUFFIXES = (".npz", ".mtx")
+
+_ROUND_TRIP = "%.9g"  # the digits that tell any two float32 values apart
+_WRITERS: dict[str, Callable[[Any, Any], object]] = {
+    ".npy": np.save,
+    ".npz": lambda file, y: scipy.sparse.save_npz(file, y),
+    ".mtx": lambda file, y: scipy.io.mmwrite(file, y, precision=9, symmetry="general"),
+    ".csv": lambda file, y: np.savetxt(file, y, _ROUND_TRIP, ","),
+    ".tsv": lambda file, y: np.savetxt(file, y, _ROUND_TRIP, "\t"),
+    ".txt": lambda file, y: np.savetxt(file, y, _ROUND_TRIP),
+}
+
+
+def read_samples(path: Path, hints: Hints, inputs: int, samples: int | None = None) -> Any:
+    """Return one row a sample, dense or sparse. Images are flattened."""
+    x = read_matrix(path, hints, (samples, inputs), text="either").array
+    if x.shape == (inputs,):
+        return x.reshape(1, inputs)
+    for sample_axis in range(1, x.ndim + 1):
+        if math.prod(x.shape[sample_axis:]) == inputs:
+            return x.reshape(math.prod(x.shape[:sample_axis]), inputs)
+    remedy = "Each row must be one sample"
+    if x.shape[1:] == (inputs + 1,):
+        remedy = "If one column holds labels or row numbers, remove it"
+    raise ValueError(
+        f"{path} has the shape {x.shape}, but the model takes {inputs} inputs. {remedy}"
+    )
+
+
+def divided(x: Any, divisor: float) -> Any:
+    """Divide in float32. SciPy's own division multiplies by a rounded reciprocal."""
+    x = x.astype(np.float32)
+    values = x.data if scipy.sparse.issparse(x) else x
+    values /= np.float32(divisor)
+    return x
+
+
+def check_result_name(path: Path) -> None:
+    """Refuse a name that says no format which results can be written in."""
+    if suffix_of(path) not in _WRITERS:
+        raise ValueError(
+            f"the name {path} must end in one of {', '.join(_WRITERS)}, or those + .gz"
+        )
+
+
+def write_results(path: Path, y: Any) -> None:
+    """Write one row a sample, in the format that the name says."""
+    write = _WRITERS[suffix_of(path)]
+    with atomic_write(path) as file:
+        if path.suffix.lower() == ".gz":
+            with gzip.GzipFile("", "wb", fileobj=file, mtime=0) as compressed:
+                write(compressed, y)
+        else:
+            write(file, y)

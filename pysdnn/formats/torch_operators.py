@@ -1,0 +1,133 @@
+"""What each supported PyTorch module and function does to a signal."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.special
+from torch import nn
+
+from pysdnn.formats.signal import Signal, arithmetic
+from pysdnn.formats.torch_modules import as_numpy
+
+
+def _linear(input: Signal, weight: Any, bias: Any = None) -> Signal:
+    product = _matmul(input, weight.T)
+    return product if bias is None else arithmetic(np.add, product, bias, "linear")
+
+
+def _matmul(input: Signal, other: Any) -> Signal:
+    if not isinstance(input, Signal) or isinstance(other, Signal):
+        raise ValueError("only samples @ weight is supported")
+    return input.times(other)
+
+
+def _batch_norm(module: nn.BatchNorm1d, x: Signal) -> Signal:
+    if module.running_mean is None or module.running_var is None:
+        raise ValueError("it keeps no running statistics, so it mixes the samples of a batch")
+    gain = 1 if module.weight is None else as_numpy(module.weight)
+    bias = 0 if module.bias is None else as_numpy(module.bias)
+    mean, variance = as_numpy(module.running_mean), as_numpy(module.running_var)
+    return x.normalised(mean, variance, module.eps, gain, bias)
+
+
+def _flatten(input: Signal, start_dim: int = 0, end_dim: int = -1) -> Signal:
+    rank = len(input.shape)
+    if not (-rank <= start_dim < rank and -rank <= end_dim < rank):
+        raise ValueError(f"it flattens axes that a batch of {rank} axes lacks; give input_shape")
+    first, end = start_dim % rank, end_dim % rank + 1
+    if end - first == 1:
+        return input
+    shape = input.shape
+    return input.reshaped((*shape[:first], math.prod(shape[first:end]), *shape[end:]))
+
+
+def _reshape(input: Signal, *sizes: Any, shape: Any = None) -> Signal:
+    return input.reshaped(shape or (sizes if isinstance(sizes[0], int) else sizes[0]))
+
+
+def _squeeze(input: Signal, dim: int | None = None) -> Signal:
+    axes = range(len(input.shape)) if dim is None else [dim % len(input.shape)]
+    return input.reshaped([n for axis, n in enumerate(input.shape) if n != 1 or axis not in axes])
+
+
+def _dropout(input: Signal, p: float = 0.5, training: bool = True, inplace: bool = False) -> Signal:
+    if training and p:
+        raise ValueError("it is random even in eval mode; pass it training=self.training")
+    return input
+
+
+def _softmax(activation: str) -> Callable[..., Signal]:
+    def apply(input: Signal, dim: int | None = None, **_precision: Any) -> Signal:
+        implicit = 0 if len(input.shape) in (1, 3) else 1
+        return input.softmax(activation, implicit if dim is None else dim)
+
+    return apply
+
+
+def _gelu(input: Signal, approximate: str = "none") -> Signal:
+    return input.activated("gelu_tanh" if approximate == "tanh" else "gelu")
+
+
+def _clamp(input: Signal, min: Any = None, max: Any = None) -> Signal:
+    return input.clipped(*(None if bound is None else float(bound) for bound in (min, max)))
+
+
+def _binary(operation: np.ufunc) -> Callable[..., Signal]:
+    return lambda input, other: arithmetic(operation, input, other, operation.__name__)
+
+
+def _optional(tensor: Any) -> Any:
+    return None if tensor is None else as_numpy(tensor)
+
+
+MODULES: dict[type, Callable[[Any, Signal], Signal]] = {
+    nn.Linear: lambda module, x: _linear(x, as_numpy(module.weight), _optional(module.bias)),
+    nn.BatchNorm1d: _batch_norm,
+    nn.Flatten: lambda module, x: _flatten(x, module.start_dim, module.end_dim),
+    nn.ReLU: lambda module, x: x.clipped(0, None),
+    nn.ReLU6: lambda module, x: x.clipped(module.min_val, module.max_val),
+    nn.Hardtanh: lambda module, x: x.clipped(module.min_val, module.max_val),
+    nn.GELU: lambda module, x: _gelu(x, module.approximate),
+    nn.SiLU: lambda module, x: x.activated("silu"),
+    nn.Sigmoid: lambda module, x: x.activated("sigmoid"),
+    nn.Tanh: lambda module, x: x.activated("tanh"),
+    nn.Softmax: lambda module, x: _softmax("softmax")(x, module.dim),
+    nn.LogSoftmax: lambda module, x: _softmax("log_softmax")(x, module.dim),
+    **dict.fromkeys((nn.Identity, nn.Dropout, nn.Dropout1d, nn.AlphaDropout), lambda module, x: x),
+}
+
+# By the name that the function, the operator and the tensor's method share. The arguments keep
+# PyTorch's names, because callers pass them by keyword.
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "linear": _linear,
+    "matmul": _matmul,
+    "mm": _matmul,
+    "add": _binary(np.add),
+    "sub": _binary(np.subtract),
+    "mul": _binary(np.multiply),
+    "div": _binary(np.divide),
+    "truediv": _binary(np.divide),
+    "pow": _binary(np.power),
+    "neg": lambda input: input.scaled(-1),
+    "erf": lambda input: input.mapped(scipy.special.erf, "erf"),
+    "relu": lambda input, inplace=False: input.clipped(0, None),
+    "relu6": lambda input, inplace=False: input.clipped(0, 6),
+    "hardtanh": lambda input, min_val=-1, max_val=1, inplace=False: _clamp(input, min_val, max_val),
+    "clamp": _clamp,
+    "clip": _clamp,
+    "gelu": _gelu,
+    "silu": lambda input, inplace=False: input.activated("silu"),
+    "sigmoid": lambda input: input.activated("sigmoid"),
+    "tanh": lambda input: input.activated("tanh"),
+    "softmax": _softmax("softmax"),
+    "log_softmax": _softmax("log_softmax"),
+    "dropout": _dropout,
+    "flatten": _flatten,
+    "reshape": _reshape,
+    "view": _reshape,
+    "squeeze": _squeeze,
+    "contiguous": lambda input: input,
+    "float": lambda input: input,
+}
