@@ -16,6 +16,8 @@ from pysdnn.formats.files import open_data
 _DELIMITERS = (";", "|", ",", None)  # None is any white space
 _LINES_AT_ONCE = 1 << 15
 _EMPTY_CELLS = " \t\r\n;|,"
+# A spreadsheet's errors, such as #DIV/0!, are damaged values and not comments.
+_NO_DATA = re.compile(r'[\s;|,"]*+(?:$|%|#(?!N/A|[A-Z/0]+[!?]))')
 _SKIP_ROWS = "--skip-rows passes over lines that are not data"
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 
@@ -43,12 +45,13 @@ class Table(NamedTuple):
 def text_lines(path: Path) -> Iterator[Line]:
     """Yield every line of a UTF-8 file, gzipped or not."""
     with open_data(path) as file, io.TextIOWrapper(file, "utf-8-sig", "replace") as text:  # type: ignore[type-var]
-        yield from map(Line._make, enumerate(text, 1))
+        for number, line in enumerate(text, 1):
+            yield Line(number, line.replace("\N{MINUS SIGN}", "-"))
 
 
 def without_comments(lines: Iterator[Line]) -> Iterator[Line]:
     """Drop the lines that start with # or %, and those with no value in any cell."""
-    return (line for line in lines if line.text.lstrip(_EMPTY_CELLS + '"')[:1] not in "#%")
+    return (line for line in lines if not _NO_DATA.match(line.text))
 
 
 def read_table(path: Path, skip_rows: int | None = None, decimal: str | None = None) -> Table:
@@ -207,13 +210,21 @@ def _why_no_data(path: Path, lines: list[Line]) -> str:
     if any("\0" in line.text for line in lines):
         return f"{path} is not UTF-8 text. Save it as that, or pass --format if it is binary"
     last = lines[-1]
-    return f"{path} has no line of only numbers; line {last.number} is {last.text.strip()[:60]!r}"
+    word = next(
+        (c for c in _cells(last.text, _delimiter_of(last.text, None)) if not _is_number(c)), ""
+    )
+    return (
+        f"{path} has no line of only numbers: line {last.number} has {word[:40]!r}. "
+        "Remove any column of text"
+    )
 
 
 def _check_not_damaged_data(path: Path, line: Line, delimiter: str | None, columns: int) -> None:
     """A first row with a typing mistake must not pass for a header."""
     cells = _cells(line.text, delimiter)
-    if len(cells) == columns and 2 * sum(map(_is_number, cells)) > columns:
+    numbers = sum(map(_is_number, cells))
+    in_columns = len(cells) == columns and (delimiter is not None or "\t" in line.text)
+    if numbers < len(cells) and (2 * numbers > columns or (numbers and in_columns)):
         bad = next(cell for cell in cells if not _is_number(cell))
         raise ValueError(
             f"{path}, line {line.number}: {bad[:40]!r} is not a number. Correct it, or pass "
