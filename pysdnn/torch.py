@@ -37,7 +37,9 @@ def accelerate(model: nn.Module, *, min_sparsity: float = 2 / 3) -> nn.Module:
     if not 0 <= min_sparsity <= 1:
         raise ValueError(f"min_sparsity is {min_sparsity}; pass a fraction from 0 to 1")
     with torch.inference_mode(False), torch.no_grad():
-        root = nn.Sequential(torch_modules.copy_of(model, share_tensors=False))
+        root = nn.Sequential(torch_modules.copy_of(model))
+        for part in list(root.modules()):
+            torch_modules.fold_masks(part)
         sparsities = {part: _sparsity(part) for part in root.modules() if _is_plain_linear(part)}
         replacements = {
             part: _replacement(part, name.partition(".")[2])
@@ -52,8 +54,8 @@ def accelerate(model: nn.Module, *, min_sparsity: float = 2 / 3) -> nn.Module:
                     replacements[child].register_forward_pre_hook(_keep_off_the_fused_path)
     if not replacements:
         found = (
-            f"its sparsest Linear has {max(sparsities.values()):.0%} zeros, and min_sparsity is "
-            f"{min_sparsity:.0%}; prune it first"
+            f"its sparsest plain Linear has {max(sparsities.values()):.0%} zeros, and "
+            f"min_sparsity is {min_sparsity:.0%}; prune it first"
             if sparsities
             else "it has no plain nn.Linear in float32, float16 or bfloat16"
         )
@@ -71,20 +73,21 @@ class SparseLinear(nn.Linear):
         super().__init__(weight.shape[1], weight.shape[0], bias is not None, device="meta")
         self.weight = weight
         self.register_parameter("bias", bias)
-        self._packed_from: object = None
+        self._packed_from: list[tuple[torch.Tensor, int]] = []
         self.network()
 
     def network(self) -> Network:
         """Return the packed layer, packing it again if the parameters have changed."""
         state = [
-            (parameter.data_ptr(), 0 if parameter.is_inference() else parameter._version)
+            (parameter, 0 if parameter.is_inference() else parameter._version)
             for parameter in (self.weight, self.bias)
             if parameter is not None
         ]
-        if state != self._packed_from:
+        if _identity(state) != _identity(self._packed_from):
             bias = None if self.bias is None else torch_modules.as_numpy(self.bias)
             self._network = network([linear(torch_modules.as_numpy(self.weight).T, bias)])
-            self._packed_from = state
+            # Holding the storage keeps its address from being given to other values.
+            self._packed_from = [(tensor.detach(), version) for tensor, version in state]
         return self._network
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
@@ -115,6 +118,10 @@ class _WithoutGradient(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> NoReturn:
         raise RuntimeError("an accelerated model is for inference only; train the original")
+
+
+def _identity(state: list[tuple[Any, int]]) -> list[tuple[int, int]]:
+    return [(tensor.data_ptr(), version) for tensor, version in state]
 
 
 def _is_plain_linear(module: nn.Module) -> bool:
@@ -184,7 +191,8 @@ def _run(x: torch.Tensor, net: Network) -> torch.Tensor:
     else:
         batch, out = rows.numpy().reshape(-1, inputs), y.numpy().reshape(-1, outputs)
         net._packed.run(batch, out, torch.get_num_threads(), None, _pytorch_team())
-    return y.to(x.dtype)
+    place = x.device.type
+    return y.to(torch.get_autocast_dtype(place) if torch.is_autocast_enabled(place) else x.dtype)
 
 
 @functools.cache

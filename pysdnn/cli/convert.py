@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,11 +19,14 @@ _Value = TypeVar("_Value")
 
 _ACTIVATIONS = {name or "none": name for name in ACTIVATIONS}
 _LAYER_OPTIONS = ("bias", "activation", "last_activation", "cap", "orientation", "sizes")
+_MOST_NAMES = 14
 _READING_OPTIONS = ("format", "index_base", "skip_rows", "decimal")
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     """Declare the command's options."""
+    # Before Python 3.13, argparse takes -1e-3 for an option.
+    parser._negative_number_matcher = re.compile(r"-\.?[0-9]")
     parser.add_argument(
         "sources",
         nargs="+",
@@ -56,6 +60,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     """Convert, save, and print the network."""
     shared.check_output(options.output, [*options.sources, *map(Path, options.bias or ())])
+    if suffix_of(options.output) == ".onnx":
+        raise ValueError(f"the model is written as safetensors, so do not name it {options.output}")
     is_onnx = any(suffix_of(source) == ".onnx" for source in options.sources)
     net = _from_onnx(options) if is_onnx else _from_matrices(options)
     save(net, options.output)
@@ -78,8 +84,9 @@ def _from_matrices(options: argparse.Namespace) -> Network:
     activations = _each_layer(options.activation or ["none"], paths, "--activation")
     activations[-1] = options.last_activation or activations[-1]
     caps = _each_layer(options.cap or [None], paths, "--cap")
-    biases = _each_layer(_read_biases(options), paths, "--bias")
+    sources = _each_layer(_bias_sources(options), paths, "--bias")
     weights = _read_weights(options, paths)
+    biases = [_bias(options, *pair) for pair in zip(sources, weights, strict=True)]
 
     layers = []
     for path, weight, bias, activation, cap in zip(
@@ -89,6 +96,11 @@ def _from_matrices(options: argparse.Namespace) -> Network:
             layers.append(linear(weight, bias, activation=_ACTIVATIONS[activation], cap=cap))
         except ValueError as problem:
             raise ValueError(f"{path}: {problem}") from None
+    if len(paths) > 1:
+        shown = (
+            paths if len(paths) <= _MOST_NAMES else [*paths[: _MOST_NAMES - 2], "...", paths[-1]]
+        )
+        print("Layers in order:", *shown)
     if not all(weight.has_values for weight in weights):
         shared.note("a file holds only a pattern, so its edges have the weight 1")
     if not options.sizes and not (weights[0].has_shape and weights[-1].has_shape):
@@ -104,7 +116,7 @@ def _each_layer(values: Sequence[_Value], paths: list[Path], option: str) -> lis
     return list(values) * (len(paths) // len(values))
 
 
-def _read_biases(options: argparse.Namespace) -> list[Any]:
+def _bias_sources(options: argparse.Namespace) -> list[Any]:
     def number_or_path(text: str) -> float | Path:
         try:
             return float(text)
@@ -114,9 +126,15 @@ def _read_biases(options: argparse.Namespace) -> list[Any]:
     given: list[Any] = [number_or_path(text) for text in options.bias or ["0"]]
     if all(isinstance(bias, Path) for bias in given):
         given = layer_files.in_layer_order(given)
-    hints = shared.hints_of(options)
-    read = [layer_files.read_bias(b, hints) if isinstance(b, Path) else b for b in given]
-    return [bias.item() if getattr(bias, "size", 0) == 1 else bias for bias in read]
+    return given
+
+
+def _bias(options: argparse.Namespace, source: float | Path, weight: Matrix) -> Any:
+    if not isinstance(source, Path):
+        return source
+    outputs = weight.array.shape[1] if weight.has_shape or options.sizes else None
+    bias = layer_files.read_bias(source, shared.hints_of(options), outputs)
+    return bias.item() if bias.size == 1 else bias
 
 
 def _read_weights(options: argparse.Namespace, paths: list[Path]) -> list[Matrix]:

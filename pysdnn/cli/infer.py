@@ -6,9 +6,11 @@ import sys
 import time
 from pathlib import Path
 
+import scipy.sparse
+
 from pysdnn.cli import options as shared
 from pysdnn.formats import load, samples
-from pysdnn.formats.matrices import suffix_of
+from pysdnn.formats.matrices import TEXT_SUFFIXES, suffix_of
 from pysdnn.inference import infer
 
 
@@ -49,6 +51,12 @@ def run(options: argparse.Namespace) -> int:
     x = samples.read_samples(options.input, shared.hints_of(options), inputs, options.samples)
     if options.samples not in (None, x.shape[0]):
         raise ValueError(f"--samples is {options.samples}, but {options.input} has {x.shape[0]}")
+    if (
+        scipy.sparse.issparse(x)
+        and not options.format
+        and suffix_of(options.input) in TEXT_SUFFIXES
+    ):
+        shared.note(f"{options.input} was read as triples of sample, input and value")
     if options.divide_by is not None:
         x = samples.divided(x, options.divide_by)
 

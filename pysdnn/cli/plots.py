@@ -34,7 +34,7 @@ def draw_patterns(net: Network, path: Path) -> None:
         _draw_edges(pair[0], inputs, outputs, layer.shape)
         _draw_edges(pair[1], inputs, places[outputs], layer.shape)
         pair[0].set(title=f"Layer {number}: {layer.nnz:,} edges", xlabel="output", ylabel="input")
-        pair[1].set(title=f"Packed: {layer._packed.panel_count:,} panels", xlabel="place in panels")
+        pair[1].set(title=f"In panels: {layer._packed.panel_count:,}", xlabel="place in panels")
     if len(shown) <= last:
         figure.suptitle(f"{len(shown)} of {last + 1:,} layers")
     _save(figure, path)
@@ -46,6 +46,7 @@ def _draw_edges(axes: Any, rows: Any, columns: Any, shape: tuple[int, int]) -> N
     edges = [np.arange(0, size + step, step) for size, step in zip(shape, steps, strict=True)]
     counts, *_ = np.histogram2d(rows, columns, edges)
     extent = (0, edges[1][-1], edges[0][-1], 0)
+    axes.locator_params(integer=True, min_n_ticks=1)
     axes.imshow(counts, cmap="Greys", vmin=0, aspect="auto", extent=extent, interpolation="nearest")
 
 

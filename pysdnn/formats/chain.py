@@ -82,12 +82,13 @@ class Chain:
         chain = chain._settled()
         return chain._with_last(cap=min(high, chain.stages[-1].cap))
 
-    def after_its_negative(self) -> Self:
-        """Compute `[-x, x]`."""
+    def after_zeros(self) -> Self:
+        """Compute `[0, x]`."""
         chain = self if self._ends_linearly else self._with_diagonal()
         last = chain.stages[-1]
-        weight = scipy.sparse.hstack([-last.weight, last.weight], format="csc")
-        both = chain._with_last(weight=weight, bias=np.hstack([-last.bias, last.bias]))
+        empty = scipy.sparse.csc_array(last.weight.shape)
+        weight = scipy.sparse.hstack([empty, last.weight], format="csc")
+        both = chain._with_last(weight=weight, bias=np.hstack([0 * last.bias, last.bias]))
         return replace(both, width=2 * self.width)
 
     def flattened(self, shape: tuple[int, ...]) -> Self:

@@ -12,20 +12,23 @@ import scipy.sparse
 
 from pysdnn.formats.matrices import Hints, Matrix, read_matrix
 
-_MAX_MEAN_GAP = 8
+_SIZES = re.compile(r"[0-9]+x[0-9]+")  # as in w_784x300, which are no layer's number
 
 
 def in_layer_order(paths: Sequence[Path]) -> list[Path]:
     """Sort names that differ in a layer's number, so that l2 precedes l10. Keep others' order."""
-    names = [str(path) for path in paths]
+    runs = itertools.groupby(paths, lambda path: re.sub(r"[0-9]+", "0", str(path)))
+    in_runs = [path for _, run in runs for path in _by_number(list(run))]
+    return _by_number(in_runs)
+
+
+def _by_number(paths: list[Path]) -> list[Path]:
+    """Sort by the number at which the names first differ, if each has one of its own."""
+    names = [_SIZES.sub("", str(path)) for path in paths]
     shared = len(os.path.commonprefix(names).rstrip("0123456789"))  # noqa: RUF071
-    parts = [found for name in names if (found := re.match(r"([0-9]+)([^.]*)", name[shared:]))]
-    numbers = [int(found[1]) for found in parts]
+    numbers = [int(found[0]) for name in names if (found := re.match(r"[0-9]+", name[shared:]))]
     if len(set(numbers)) != len(paths):
-        return list(paths)
-    # Far-apart numbers in names that also differ otherwise are sizes, as in w_784x300.
-    if len({found[2] for found in parts}) > 1 and np.ptp(numbers) > _MAX_MEAN_GAP * len(paths):
-        return list(paths)
+        return paths
     return [path for _, path in sorted(zip(numbers, paths, strict=True))]
 
 
@@ -45,9 +48,11 @@ def read_weight(
     return matrix._replace(array=weight)
 
 
-def read_bias(path: Path, hints: Hints) -> Any:
+def read_bias(path: Path, hints: Hints, outputs: int | None) -> Any:
     """Return a file's one row or one column, as a vector."""
-    array = read_matrix(path, Hints(decimal=hints.decimal), text="dense").array
+    # The file's length usually tells whether it has a header, which --skip-rows may be for.
+    hints = Hints(decimal=hints.decimal, skip_rows=None if outputs else hints.skip_rows)
+    array = read_matrix(path, hints, (outputs, None), text="dense").array
     if sum(size > 1 for size in array.shape) > 1:
         raise ValueError(
             f"{path} has the shape {array.shape}, and a bias is one row or one column; "

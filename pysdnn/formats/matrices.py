@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pysdnn.formats import binary_arrays, matrix_market, smtx, triples
-from pysdnn.formats.table import Table, read_table
+from pysdnn.formats.headers import read_table
+from pysdnn.formats.table import Table
 
 FORMATS = ("mtx", "npz", "npy", "smtx", "idx", "triples", "dense")
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".dat")
 
 _TEXT = "text"  # triples or dense, as the contents say
 _BY_SUFFIX = {
     **{f".{name}": name for name in ("mtx", "npz", "npy", "smtx", "idx")},
-    **dict.fromkeys((".csv", ".tsv", ".txt", ".tab", ".dat"), _TEXT),
+    **dict.fromkeys(TEXT_SUFFIXES, _TEXT),
     ".mm": "mtx",
 }
 _BINARY_READERS: dict[str, Callable[[Path], Any]] = {
@@ -66,8 +68,9 @@ def read_matrix(
     """
     kind = hints.format or _format_of(path)
     if kind in (_TEXT, "triples", "dense"):
-        table = read_table(path, hints.skip_rows, hints.decimal)
         kind = text if kind == _TEXT else kind
+        rows = sizes[0] if kind == "dense" else None
+        table = read_table(path, hints.skip_rows, hints.decimal, rows)
         if kind == "dense" or (kind == "either" and _is_dense(table, sizes[1])):
             return Matrix(table.numbers)
         return Matrix(triples.as_matrix(table, hints.index_base, sizes), has_shape=False)

@@ -14,7 +14,8 @@ import scipy.sparse
 
 from pysdnn.arrays import MAX_NEURONS
 from pysdnn.formats import triples
-from pysdnn.formats.table import Table, parse_rows, text_lines, without_comments
+from pysdnn.formats.cells import text_lines, without_comments
+from pysdnn.formats.table import Table, parse_rows
 
 _BANNER = re.compile(r'[\s"]*%+\s*matrixmarket\W+matrix\W+(\w+)\W+(\w+)\W+([\w-]+)', re.IGNORECASE)
 _MIRROR_SIGNS = {"general": 0, "symmetric": 1, "hermitian": 1, "skew-symmetric": -1}

@@ -45,6 +45,7 @@ class _Follower:
         self._rules = onnx.checker.C.CheckerContext()
         self._rules.ir_version, self._rules.opset_imports = model.ir_version, self._opsets
         self._sizes: set[str] = set()  # computed from a signal's shape, so perhaps from ANY
+        self._read = {name for node in self._graph.node for name in node.input}
         self._values: dict[str, Any] = {"": None}
         for tensor in self._graph.initializer:
             self._values[tensor.name] = onnx_constants.read_dense(tensor, folder)
@@ -100,7 +101,8 @@ class _Follower:
         if reads_sizes and node.op_type != "Reshape":
             raise ValueError("it depends on the size of the input")
         self._sizes.update(node.output if node.op_type == "Shape" else ())
-        return [OPERATORS[node.op_type](Call(inputs, attributes, self._opsets[""]))]
+        is_last = self._read.isdisjoint(node.output)
+        return [OPERATORS[node.op_type](Call(inputs, attributes, self._opsets[""], is_last))]
 
     def _attribute(self, attribute: onnx.AttributeProto) -> Any:
         value = onnx.helper.get_attribute_value(attribute)

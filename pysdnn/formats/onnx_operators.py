@@ -17,6 +17,7 @@ class Call(NamedTuple):
     inputs: list[Any]
     attributes: dict[str, Any]
     opset: int
+    is_last: bool  # no other node reads its output
 
     @property
     def x(self) -> Signal:
@@ -59,8 +60,7 @@ def _gemm(call: Call) -> Signal:
 
 
 def _matmul(call: Call) -> Signal:
-    x, weight = call.x, real(call.inputs[1])
-    return x.times(weight[:, None] if weight.ndim == 1 else weight)
+    return call.x.times(real(call.inputs[1]))
 
 
 def _transpose(call: Call) -> Transposed:
@@ -146,6 +146,8 @@ def _flatten(call: Call) -> Signal:
 
 def _reshape(call: Call) -> Signal:
     x, sizes = call.x, np.ravel(call.option(1, "shape")).tolist()
+    if call.is_last and sizes == [-1, 1] and len(x.shape) == 2:
+        return x  # skl2onnx ends a regressor so, however many outputs it has
     kept = dict(enumerate(x.shape))
     return x.reshaped([size or kept.get(axis, 0) for axis, size in enumerate(sizes)])
 
@@ -154,6 +156,14 @@ def _squeeze(call: Call) -> Signal:
     shape = call.x.shape
     axes = np.asarray(call.option(1, "axes", range(1, len(shape)))) % len(shape)
     return call.x.reshaped([n for axis, n in enumerate(shape) if n != 1 or axis not in axes])
+
+
+def _binarizer(call: Call) -> Labels:
+    """A multi-label classifier picks its labels so. Anywhere else it is a step of the model."""
+    stages = call.x.chain.stages
+    if not stages or stages[-1].activation != "sigmoid":
+        raise ValueError("a network has no such operation")
+    return Labels(call.x)
 
 
 def _shape(call: Call) -> Any:
@@ -192,7 +202,7 @@ OPERATORS: dict[str, Callable[[Call], Any]] = {
     "Shape": _shape,
     "ZipMap": lambda call: call.x,
     "ArgMax": lambda call: Labels(call.x),
-    "Binarizer": lambda call: Labels(call.x),
+    "Binarizer": _binarizer,
 }
 
 # These turn the labels' numbers into their names, and are dropped with them.

@@ -38,6 +38,7 @@ class Signal:
     _chain: Chain | None  # None partway through a spelled-out activation
     input_shape: tuple[int, ...] | None = None  # once a sample's axes have been flattened
     curves: Mapping[Chain, Any] = field(default_factory=dict)
+    squeezed: bool = False  # the source has dropped the axis of a lone output, which `shape` keeps
     unexplained: str = ""  # the operation at which the chain was lost
 
     @classmethod
@@ -59,7 +60,10 @@ class Signal:
         return network(self.chain.layers(), input_shape=self.input_shape)
 
     def times(self, weight: Any) -> Self:
-        """Multiply by a matrix shaped (inputs, outputs)."""
+        """Multiply by a matrix shaped (inputs, outputs), or by a vector."""
+        self._check_last_axis(-1)
+        if weight.ndim == 1:
+            return replace(self.times(weight[:, None]), squeezed=True)
         return self._then(self._as_wide_as(weight.shape[0]).chain.times(weight))
 
     def scaled(self, scale: Any = 1.0, shift: Any = 0.0) -> Self:
@@ -74,7 +78,7 @@ class Signal:
 
     def normalised(self, mean: Any, variance: Any, epsilon: float, gain: Any, bias: Any) -> Self:
         """Apply batch normalisation with fixed statistics."""
-        if len(self.shape) != 2:
+        if len(self.shape) != 2 or self.squeezed:
             raise ValueError("it normalises axis 1, which is not the axis of the neurons here")
         scale = gain / np.sqrt(np.asarray(variance, np.float64) + epsilon)
         return self.scaled(scale, bias - mean * scale)
@@ -103,10 +107,10 @@ class Signal:
     def beside(self, other: "Signal", axis: int) -> Self:
         """Concatenate `[1 - p, p]`, as a binary classifier does with a sigmoid's p."""
         self._check_last_axis(axis)
-        for origin, curve in other.curves.items():
+        for origin, curve in other.curves.items() if other.shape[-1] == 1 else ():
             is_sigmoid = _matches(curve, scipy.special.expit(_PROBES))
             if is_sigmoid and _matches(self.curves.get(origin, np.nan), 1 - curve):
-                return self._then(origin.after_its_negative().activated("sigmoid"))
+                return self._then(origin.after_zeros().activated("softmax"))
         raise ValueError("it joins two branches, and a network is one chain")
 
     def reshaped(self, sizes: Sequence[int]) -> Self:
@@ -114,21 +118,23 @@ class Signal:
         signal = self._as_wide_as(sizes[-1]) if len(sizes) > 1 and sizes[-1] > 0 else self
         old, given = signal.shape, math.prod(size for size in sizes if size != -1)
         new = tuple(math.prod(old) // max(given, 1) if size == -1 else size for size in sizes)
-        if old[-1] == 1 and math.prod(new) == math.prod(old) and new == old[:-1]:
-            return signal  # a lone output keeps its axis
         if new and math.prod(new) == math.prod(old):
             flattens = not signal.chain.stages and signal.input_shape is None
             for first in range(1, len(old) - 1) if flattens else ():
                 if math.prod(old[first:]) == new[-1] < ANY:
                     return type(self)(new, signal.chain.flattened(old[first:]), old[first:])
             if new[-1] == old[-1]:
-                return replace(signal, shape=new)
+                return replace(signal, shape=new, squeezed=False)
+            if old[-1] == 1:
+                return replace(signal, squeezed=True)
         raise ValueError(
             f"it reshapes {_describe(old)} to {_describe(new)}, and a network can only flatten "
             "each sample before its first layer"
         )
 
     def _check_last_axis(self, axis: int) -> None:
+        if self.squeezed:
+            raise ValueError("it follows a squeeze, so it works across the samples")
         if axis not in (-1, len(self.shape) - 1):
             raise ValueError(f"it works along axis {axis} of {_describe(self.shape)}, not the last")
 
@@ -142,7 +148,9 @@ class Signal:
         return self._then(replace(self.chain, width=width)) if self.shape[-1] == ANY else self
 
     def _then(self, chain: Chain) -> Self:
-        return type(self)((*self.shape[:-1], chain.width), chain, self.input_shape)
+        return type(self)(
+            (*self.shape[:-1], chain.width), chain, self.input_shape, squeezed=self.squeezed
+        )
 
     def _all_curves(self) -> dict[Chain, Any]:
         return {**self.curves, **({} if self._chain is None else {self._chain: _PROBES})}
@@ -169,7 +177,7 @@ def arithmetic(operation: np.ufunc, left: Any, right: Any, name: str) -> Signal:
         ours, theirs = left._all_curves(), right._all_curves()
         with np.errstate(all="ignore"):
             curves = {at: operation(ours[at], theirs[at]) for at in ours if at in theirs}
-        if not curves or left.shape != right.shape:
+        if not curves or (left.shape, left.squeezed) != (right.shape, right.squeezed):
             raise ValueError("it joins two branches, and a network is one chain")
         return left._following(curves, None, left.unexplained or right.unexplained or name)
 

@@ -9,7 +9,8 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from pysdnn.arrays import MAX_NEURONS
-from pysdnn.formats.table import Line, parse_rows, text_lines, without_comments
+from pysdnn.formats.cells import Line, text_lines, without_comments
+from pysdnn.formats.table import parse_rows
 
 
 def read(path: Path) -> Any:

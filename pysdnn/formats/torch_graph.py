@@ -4,16 +4,20 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import fx, nn
 
 from pysdnn.formats import torch_modules
 from pysdnn.formats.signal import ANY, Signal
 from pysdnn.formats.torch_operators import FUNCTIONS, MODULES
+from pysdnn.inference import infer
 from pysdnn.model import Network, checked_shape
 
 _REMEDY = "pysdnn.torch.accelerate speeds up the Linear layers of any model"
 _TAKE_SIZES = ("reshape", "view")
+_CHECKED_SAMPLES = 5
+_TOLERANCE = 1e-3  # of the largest output: far above rounding, and below a missed operation
 
 
 def convert(module: nn.Module, input_shape: Sequence[int] | None) -> Network:
@@ -25,8 +29,37 @@ def convert(module: nn.Module, input_shape: Sequence[int] | None) -> Network:
             raise ValueError(f"BatchNorm1d {name!r} is in training mode; call .eval() on the model")
 
     # Tracing runs hooks, which write to their modules. The wrapper makes the root's hooks run too.
-    root = nn.Sequential(torch_modules.copy_of(module, share_tensors=True)).eval()
-    title = type(module).__name__
+    root = nn.Sequential(torch_modules.copy_of(module)).eval()
+    for _attempt in range(2):  # running it may apply a mask through `.data`, which no trace shows
+        net = _trace(root, sample)
+        if _agrees(net, root, sample):
+            return net
+    raise ValueError(
+        f"{type(module).__name__} computes something other than its torch.fx trace, as happens "
+        f"with random numbers, tests of a tensor's type and changes in place. {_REMEDY}"
+    )
+
+
+def _agrees(net: Network, root: nn.Module, sample: tuple[int, ...]) -> bool:
+    """A trace can silently miss part of `forward`, so both run on a few random samples."""
+    is_double = any(tensor.dtype == torch.float64 for tensor in root.parameters())
+    dtype = torch.float64 if is_double else torch.float32
+    shape = net.input_shape if sample == (ANY,) else sample
+    x = np.random.default_rng(0).standard_normal((_CHECKED_SAMPLES, *shape), np.float32)
+    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        try:
+            wanted = torch_modules.as_numpy(root.to("cpu", dtype)(torch.tensor(x, dtype=dtype)))
+        except Exception as problem:
+            raise ValueError(
+                f"the model fails on the CPU for an input of shape {x.shape}: {problem}. "
+                "input_shape gives another"
+            ) from problem
+    found, slack = infer(net, x, device="cpu"), _TOLERANCE * np.abs(wanted).max()
+    return found.size == wanted.size and np.allclose(found.ravel(), wanted.ravel(), 0, slack)
+
+
+def _trace(root: nn.Sequential, sample: tuple[int, ...]) -> Network:
+    title = type(root[0]).__name__
     try:
         graph = fx.Tracer().trace(root)
     except Exception as problem:  # `forward` is the user's code, and can raise anything
@@ -61,7 +94,7 @@ class _Follower(fx.Interpreter):
             if reads_sizes and _function_name(node) not in _TAKE_SIZES:
                 raise ValueError("it depends on the size of the input")
             return self._convert(node)
-        except ValueError as problem:
+        except (ValueError, TypeError) as problem:
             raise ValueError(f"cannot convert {self._title(node)}: {problem}") from None
 
     def _convert(self, node: fx.Node) -> Any:

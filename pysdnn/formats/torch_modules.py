@@ -1,7 +1,6 @@
 """Copies PyTorch modules and reads their weights, with any pruning masks applied."""
 
 import copy
-import itertools
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,7 @@ def check_module(module: object) -> None:
         )
 
 
-def copy_of(module: torch.nn.Module, *, share_tensors: bool) -> torch.nn.Module:
+def copy_of(module: torch.nn.Module) -> torch.nn.Module:
     """Return a deep copy, which `copy.deepcopy` alone refuses while masks are attached."""
     memo: dict[int, Any] = {
         id(value): value.detach().clone()
@@ -32,8 +31,6 @@ def copy_of(module: torch.nn.Module, *, share_tensors: bool) -> torch.nn.Module:
         for value in vars(part).values()
         if isinstance(value, torch.Tensor) and not value.is_leaf
     }
-    if share_tensors:
-        memo |= {id(t): t for t in itertools.chain(module.parameters(), module.buffers())}
     return copy.deepcopy(module, memo)
 
 
@@ -48,6 +45,29 @@ def refresh_weights(module: torch.nn.Module) -> None:
     for hook in module._forward_pre_hooks.values():
         if isinstance(hook, WEIGHT_HOOKS):
             hook(module, ())
+
+
+def fold_masks(module: torch.nn.Module) -> None:
+    """Make a copy's pruned tensors plain parameters, under their own names in a state dict.
+
+    PyTorch's own removal would write to a tied weight, and to the class that a parametrized module
+    shares with its original.
+    """
+    trainable = any(parameter.requires_grad for parameter in module.parameters())
+    refresh_weights(module)
+    folded = {}
+    for key, hook in list(module._forward_pre_hooks.items()):
+        if isinstance(hook, prune.BasePruningMethod):
+            name = hook._tensor_name
+            folded[name] = vars(module).pop(name)
+            del module._forward_pre_hooks[key], module._parameters[f"{name}_orig"]
+            del module._buffers[f"{name}_mask"]
+    if isinstance(module, torch.nn.Linear) and parametrize.is_parametrized(module):
+        folded |= {name: getattr(module, name) for name in module.parametrizations}  # type: ignore[union-attr]
+        module.__class__ = plain_type(module)
+        del module._modules["parametrizations"]
+    for name, tensor in folded.items():
+        module._parameters[name] = torch.nn.Parameter(tensor.detach(), trainable)
 
 
 def as_numpy(tensor: torch.Tensor) -> NDArray[np.floating]:

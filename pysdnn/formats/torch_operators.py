@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import scipy.special
+import torch
 from torch import nn
 
 from pysdnn.formats.signal import Signal, arithmetic
@@ -47,8 +48,8 @@ def _reshape(input: Signal, *sizes: Any, shape: Any = None) -> Signal:
     return input.reshaped(shape or (sizes if isinstance(sizes[0], int) else sizes[0]))
 
 
-def _squeeze(input: Signal, dim: int | None = None) -> Signal:
-    axes = range(len(input.shape)) if dim is None else [dim % len(input.shape)]
+def _squeeze(input: Signal, dim: Any = None) -> Signal:
+    axes = np.ravel(range(len(input.shape)) if dim is None else dim) % len(input.shape)
     return input.reshaped([n for axis, n in enumerate(input.shape) if n != 1 or axis not in axes])
 
 
@@ -71,7 +72,16 @@ def _gelu(input: Signal, approximate: str = "none") -> Signal:
 
 
 def _clamp(input: Signal, min: Any = None, max: Any = None) -> Signal:
-    return input.clipped(*(None if bound is None else float(bound) for bound in (min, max)))
+    return input.clipped(
+        *(None if bound is None else np.asarray(bound).item() for bound in (min, max))
+    )
+
+
+def _to(input: Signal, *targets: Any, **named: Any) -> Signal:
+    for target in (*targets, *named.values()):
+        if isinstance(target, torch.dtype) and not target.is_floating_point:
+            raise ValueError(f"it converts to {target}")
+    return input
 
 
 def _binary(operation: np.ufunc) -> Callable[..., Signal]:
@@ -117,6 +127,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "hardtanh": lambda input, min_val=-1, max_val=1, inplace=False: _clamp(input, min_val, max_val),
     "clamp": _clamp,
     "clip": _clamp,
+    "clamp_min": _clamp,
+    "clamp_max": lambda input, max: _clamp(input, None, max),
     "gelu": _gelu,
     "silu": lambda input, inplace=False: input.activated("silu"),
     "sigmoid": lambda input: input.activated("sigmoid"),
@@ -128,6 +140,6 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "reshape": _reshape,
     "view": _reshape,
     "squeeze": _squeeze,
-    "contiguous": lambda input: input,
-    "float": lambda input: input,
+    "to": _to,
+    **dict.fromkeys(("contiguous", "float", "clone", "detach", "cpu"), lambda input: input),
 }

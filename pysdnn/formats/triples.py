@@ -1,5 +1,6 @@
 """Turns a table of `row, column, value` lines into a sparse matrix."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,14 @@ _NAMES = (
 
 
 def named_columns(table: Table) -> list[int] | None:
-    """Return the places of the row, the column and the value, if the header names all three."""
-    places = [[p for p, name in enumerate(table.names) if name in known] for known in _NAMES]
-    return [found[0] for found in places] if all(len(found) == 1 for found in places) else None
+    """Return the places of the row, the column and the value, if the header tells them."""
+    words = [set(re.findall(r"[a-z]+", name)[:1]) for name in table.names]
+    rows, columns, values = (
+        [p for p, word in enumerate(words) if word & known] for known in _NAMES
+    )
+    if len(words) == 3:
+        values = [place for place in range(3) if place not in rows + columns]
+    return rows + columns + values if len(rows) == len(columns) == len(values) == 1 else None
 
 
 def could_be_triples(table: Table) -> bool:
@@ -46,7 +52,8 @@ def as_matrix(table: Table, base: int | None, sizes: Bounds) -> Any:
         row, axis = np.argwhere(~whole)[0]
         raise table.error(
             row,
-            f"the index {indices[row, axis]:.15g} is not a whole number from 0 to {MAX_NEURONS}",
+            f"the index {indices[row, axis]:.15g} is not a whole number from 0 to {MAX_NEURONS}; "
+            "pass --format dense if the file is a whole matrix",
         )
 
     base = _evident_base(table, indices, sizes) if base is None else base

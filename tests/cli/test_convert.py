@@ -29,10 +29,19 @@ def test_mixed_formats_in_numerical_order_with_biases(command):
         "--activation relu --last-activation softmax --cap 6 inf inf"
     )
     assert "Network of 3 layers and 7 edges" in printed
+    assert "Layers in order: l1.npy l2.mtx l10.npz" in printed
     assert "note" not in printed
     assert weights() == [FIRST.tolist(), SECOND.tolist(), [[6, 7]]]
     settings = [(n.bias.tolist(), n.activation, n.cap) for n in pysdnn.load("model").layers]
     assert settings == [([1, 2, 3], "relu", 6), ([-1], "relu", None), ([0.5, 0], "softmax", None)]
+
+
+@pytest.mark.parametrize("text", ["0\n0.5\n1\n2\n", ",0\n0,0.5\n1,1\n2,2\n", "0.5,1,2\n"])
+def test_a_bias_as_pandas_saves_it(command, text):
+    np.save("w.npy", FIRST)
+    Path("b.csv").write_text(text)
+    command("convert w.npy -o model --bias b.csv")
+    assert pysdnn.load("model").layers[0].bias.tolist() == [0.5, 1, 2]
 
 
 def test_orientation(command):
@@ -51,7 +60,7 @@ def test_triples_take_their_shape_from_neighbours_or_from_sizes(command):
     assert "l1.tsv, line 1" in command("convert l1.tsv l2.tsv -o model", status=2)
     assert "--sizes" in command("convert l1.tsv l2.tsv -o model --index-base 1")
     assert weights() == [[[1, 0, 0], [0, 3, 0]], SECOND.tolist()]
-    command("convert l1.tsv l2.tsv -o model --index-base 1 --sizes 5,4,2 --bias -0.3")
+    command("convert l1.tsv l2.tsv -o model --index-base 1 --sizes 5,4,2 --bias -3e-1")
     assert [layer.shape for layer in pysdnn.load("model").layers] == [(5, 4), (4, 2)]
 
 

@@ -90,6 +90,6 @@ def test_plot(command, monkeypatch):
     pytest.importorskip("matplotlib")
     pysdnn.save(pysdnn.challenge.network(1024, 2), "model")
     command("inspect model --plot patterns.svg")
-    assert "Packed: 128 panels" in Path("patterns.svg").read_text()
+    assert "In panels: 128" in Path("patterns.svg").read_text()
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert "'plot' extra" in command("inspect model --plot other.png", status=2)

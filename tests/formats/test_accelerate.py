@@ -46,7 +46,7 @@ def test_only_sparse_layers_are_replaced_and_only_in_the_copy(model, calls, shap
 
 
 def test_it_warns_when_nothing_is_replaced():
-    with pytest.warns(UserWarning, match="replaced nothing.*sparsest Linear has 50%"):
+    with pytest.warns(UserWarning, match="replaced nothing.*sparsest plain Linear has 50%"):
         accelerate(pruned(nn.Linear(8, 8), 0.5))
     with pytest.warns(UserWarning, match="no plain nn.Linear"):
         accelerate(pruned(nn.Linear(8, 8)).double())
@@ -95,6 +95,23 @@ def test_a_transformer_encoder_that_reads_the_weights_itself(calls, padded):
         found, wanted = (m(x, src_key_padding_mask=padding) for m in (fast, model))
     assert_allclose(found, wanted, atol=1e-5)
     assert len(calls) == 4
+
+
+def test_masks_are_folded_in_the_layers_that_stay_dense_too(model):
+    pruned(model.second, 0.3)
+    extra = nn.utils.parametrizations.weight_norm(nn.Linear(5, 2))
+    model, x = nn.Sequential(model, extra), torch.randn(4, 12)
+    plain = nn.Sequential(Forward(residual), nn.Linear(5, 2))
+    plain.load_state_dict(accelerate(model).state_dict())
+    assert_allclose(outputs(plain, x), outputs(model, x), atol=1e-6)
+
+
+def test_new_weights_at_an_old_address_are_noticed(model):
+    layer, x = accelerate(model).first, torch.ones(12)
+    for _ in range(30):
+        weights = {"weight": torch.randn(12, 12), "bias": torch.zeros(12)}
+        found = torch.func.functional_call(layer, weights, x)
+        assert_allclose(found, weights.pop("weight") @ x, atol=1e-5)
 
 
 def test_shared_layers_tied_weights_and_hooks():

@@ -100,6 +100,21 @@ def test_scikit_learn(tmp_path, kind, zipmap):
     assert len(net.layers) == 2
 
 
+def test_scikit_learn_with_several_targets_or_a_step_that_is_not_linear(tmp_path):
+    skl2onnx = pytest.importorskip("skl2onnx")
+    from sklearn import decomposition, neural_network, pipeline, preprocessing
+
+    binarised = pipeline.make_pipeline(decomposition.PCA(2), preprocessing.Binarizer())
+    with warnings.catch_warnings(action="ignore"):
+        regressor = neural_network.MLPRegressor(max_iter=2).fit(X, X[:, :3])
+        onnx.save(skl2onnx.to_onnx(regressor, X[:1]), tmp_path / "regressor")
+        onnx.save(skl2onnx.to_onnx(binarised.fit(X), X[:1]), tmp_path / "binarised")
+    found = pysdnn.infer(pysdnn.from_onnx(tmp_path / "regressor"), X)
+    assert_allclose(found, regressor.predict(X), atol=1e-5)
+    with pytest.raises(ValueError, match="Binarizer"):
+        pysdnn.from_onnx(tmp_path / "binarised")
+
+
 def write(
     path, nodes, constants=(), sparse=(), shape=("batch", 6), opset=18, outputs="y", **saving
 ):

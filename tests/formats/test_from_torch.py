@@ -132,6 +132,21 @@ def test_custom_forward(function, layers):
     assert len(converted(Forward(function)).layers) == layers
 
 
+def test_a_mask_that_forward_applies_through_data():
+    class Masked(nn.Linear):
+        def forward(self, x):
+            self.weight.data *= torch.eye(12)
+            return super().forward(x)
+
+    model = Masked(12, 12)
+    assert pysdnn.from_torch(model).nnz == 12
+    assert model.weight.count_nonzero() == 144
+
+
+def test_a_last_axis_of_one_flattens():
+    converted(nn.Sequential(nn.Flatten(), nn.Linear(12, 3)), (12, 1), (12, 1))
+
+
 def hooked():
     layer = nn.Linear(4, 4)
     layer.register_forward_hook(lambda module, inputs, output: output * 2)
@@ -154,6 +169,11 @@ def hooked():
         (nn.Linear(4, 4, dtype=torch.complex64), "complex"),
         (nn.Linear(4, 4, device="meta"), "no values"),
         (hooked(), "hook"),
+        (Forward(lambda m, x: (x @ m.first.weight[0]).softmax(-1)), "across the samples"),
+        (Forward(lambda m, x: (x @ m.first.weight[:, :1]).view(-1).softmax(-1)), "across the"),
+        (Forward(lambda m, x: m.first(x) + torch.randn(12)), "other than its torch.fx trace"),
+        (Forward(lambda m, x: m.first(x / 9 if torch.is_tensor(x) else x)), "other than its"),
+        (Forward(lambda m, x: m.first(x).clamp(min=torch.ones(12))), "call to clamp"),
         (Forward(lambda m, x: x + m.first(x)), "add: it joins two branches"),
         (Forward(lambda m, x: torch.exp(m.first(x))), "call to exp"),
         (Forward(lambda m, x: m.second(m.first(x) ** 2)), "power before it"),

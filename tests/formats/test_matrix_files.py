@@ -54,6 +54,9 @@ def read(tmp_path):
         '"0","0","0.5"\n"1","2","-1.25"\n"3","1","3"\n',
         '0,0,"0,5"\n1,2,"-1,25"\n3,1,3\n',
         "Weight,Col,Row\n0.5,0,0\n-1.25,2,1\n3,1,3\n",
+        "# col_idx,row_idx,w_ij\n0,0,0.5\n2,1,-1.25\n1,3,3\n",
+        "index 1\tindex 2\tmean 3\n" + TRIPLES.replace(",", "\t"),
+        '"","0","1","2"\n"0","0","0","0.5"\n"1","1","2","-1.25"\n"2","3","1","3"\n',
         ",i,j,x\n0,0,0,0.5\n1,1,2,-1.25\n2,3,1,3\n",
         ",0,1,2\n0,0,0,0.5\n1,1,2,-1.25\n2,3,1,3\n",
         '"","a","b","c"\n"1",0,0,0.5\n"2",1,2,-1.25\n"3",3,1,3\n',
@@ -119,6 +122,8 @@ def test_three_columns_of_samples(read):
         ("0;0;1,250\n1;1;0.5\n", "line 2: it has a point"),
         ("0;0;0,5\n1;1;1.250\n", "line 2: it has a point"),
         ("1,2,3,4\n", "--format dense"),
+        ("1,2,3,4\n0.5,0,0,0\n", "line 1: .*--skip-rows 1"),
+        (",a,b,c\n0,1,2,\n1,3,4,\n", "line 2: it has 2 values for the header's 3 names"),
     ],
 )
 def test_bad_text(read, text, message):
@@ -234,6 +239,8 @@ def test_gzip_and_idx(read):
         ("l10_out.npy l11.mtx l1_in.npz", "l1_in.npz l10_out.npy l11.mtx"),
         ("in.npy hidden.npy out.npy", "in.npy hidden.npy out.npy"),
         ("w2.npy w1.npy w2.npy", "w2.npy w1.npy w2.npy"),
+        ("l1.npy l10.npy l2.npy out.npy", "l1.npy l2.npy l10.npy out.npy"),
+        ("w_16x8.npy w_8x16.npy", "w_16x8.npy w_8x16.npy"),
         ("w_784x300.npy w_300x10.npy", "w_784x300.npy w_300x10.npy"),
     ],
 )
