@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # `make run` installs the cuda extra only where there is an NVIDIA driver for it to use.
 HAS_DRIVER = $(shell $(PYTHON) -c "import ctypes; ctypes.CDLL('libcuda.so.1')" 2>/dev/null && echo 1)
 
-NATIVE_SOURCES := $(shell find pysdnn -name '*.[ch]' -o -name '*.pyx' -o -name '*.pxd')
+NATIVE_SOURCES := $(shell find pysdnn -name '*.[ch]' -o -name '*.pyx' -o -name '*.px[di]')
 
 .PHONY: run test bench lint check-c check-wheel sanitize clean
 

@@ -14,7 +14,7 @@ extensions = [
     Extension(
         "pysdnn.core._sdnn",
         [str(path) for path in (CORE / "_sdnn.pyx", *sorted(CORE.rglob("*.c")))],
-        depends=[str(path) for path in sorted(CORE.rglob("*.h"))],
+        depends=[str(path) for path in sorted([*CORE.rglob("*.h"), *CORE.glob("*.pxi")])],
         include_dirs=[str(CORE)],
         libraries=["m"],
         extra_compile_args=FLAGS,

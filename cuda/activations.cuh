@@ -8,6 +8,7 @@ typedef float vec;
 VEC_FUNCTION vec vec_splat(float x) { return x; }
 VEC_FUNCTION vec vec_load(const float *from) { return *from; }
 VEC_FUNCTION void vec_store(float *to, vec x) { *to = x; }
+VEC_FUNCTION vec vec_sqrt(vec x) { return __fsqrt_rn(x); }
 VEC_FUNCTION vec vec_fma(vec a, vec b, vec c) { return __fmaf_rn(a, b, c); }
 
 // Not fmaxf and fminf, which would swallow a NaN.

@@ -10,12 +10,7 @@
 #pragma once
 
 #include "activations.cuh"
-
-constexpr int VECTOR = 4; // samples in one 16-byte load
-
-// Aligned to its size, so that a copy is one load or store, or two of 16 bytes.
-template <int Count> struct alignas(Count < 4 ? 4 * Count : 16) Floats { float at[Count]; };
-using Samples = Floats<VECTOR>;
+#include "floats.cuh"
 
 // A thread's view of neuron-major activations. Its second vector lies `gap` floats past its first,
 // so that the threads of a warp stay contiguous in each.

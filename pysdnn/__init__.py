@@ -10,6 +10,7 @@ from pysdnn.gpu import DeviceArray
 from pysdnn.inference import infer
 from pysdnn.model import Layer, Network, linear, network
 from pysdnn.placement import devices
+from pysdnn.training import fssl, prune, random_network, train
 
 __all__ = [
     "DeviceArray",
@@ -20,11 +21,15 @@ __all__ = [
     "devices",
     "from_onnx",
     "from_torch",
+    "fssl",
     "infer",
     "linear",
     "load",
     "network",
+    "prune",
+    "random_network",
     "save",
+    "train",
 ]
 
 

@@ -43,7 +43,9 @@ def gpu_ordinal(array: Any) -> int | None:
     return int(ordinal) if kind in (DLPACK_CUDA, _DLPACK_CUDA_MANAGED) else None
 
 
-def leading_axes(shape: tuple[int, ...], input_shape: tuple[int, ...]) -> tuple[int, ...]:
+def leading_axes(
+    shape: tuple[int, ...], input_shape: tuple[int, ...], name: str = "x"
+) -> tuple[int, ...]:
     """Return the axes of x that count samples. The rest are `input_shape`, or that flattened."""
     inputs = math.prod(input_shape)
     if shape[-len(input_shape) :] == input_shape:
@@ -55,7 +57,14 @@ def leading_axes(shape: tuple[int, ...], input_shape: tuple[int, ...]) -> tuple[
         remedy += f", or the last axes must be {input_shape}"
     elif len(shape) > 2 and math.prod(shape[1:]) == inputs:
         remedy += ". Flatten each sample, or make the network with input_shape"
-    raise ValueError(f"x has shape {shape} but the network takes {inputs} inputs; {remedy}")
+    raise ValueError(f"{name} has shape {shape} but the network takes {inputs} inputs; {remedy}")
+
+
+def as_real(array: Any, name: str) -> NDArray[Any]:
+    """Return a NumPy array of real numbers, in the dtype that they have."""
+    values = _as_ndarray(array, name)
+    _check_real(values.dtype, name)
+    return values
 
 
 def as_floats(array: Any, name: str) -> Floats:

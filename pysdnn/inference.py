@@ -88,7 +88,7 @@ def infer_and_report(
     """Do what `infer` does, and also say how it ran. `on_progress` takes the samples done."""
     check_network(net)
     if threads is not None:
-        _check_threads(threads)
+        check_threads(threads)
     if stream is not None:
         stream = stream_handle(stream)
         if device == "cpu":
@@ -183,7 +183,8 @@ def _as_batch(x: Any, input_shape: tuple[int, ...]) -> tuple[Batch, tuple[int, .
     return as_compressed(x, "csr", "x") if sparse else x, leading
 
 
-def _check_threads(threads: object) -> None:
+def check_threads(threads: object) -> None:
+    """Raise an error unless this is a number of threads."""
     if type(threads) is not int and not isinstance(threads, np.integer):
         raise TypeError(f"threads must be a whole number or None, not {threads!r}")
     if threads < 1:

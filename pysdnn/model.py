@@ -138,9 +138,7 @@ def linear(
             last layer also "softmax" or "log_softmax".
         cap: The greatest value that an output can take.
     """
-    if not isinstance(activation, str | None) or activation not in ACTIVATIONS:
-        choices = ", ".join(map(repr, ACTIVATIONS))
-        raise ValueError(f"unknown activation {activation!r}; choose from {choices}")
+    check_activation(activation)
     # A value too large for float32 becomes infinite, and is refused as such.
     with np.errstate(over="ignore"):
         (inputs, outputs), by_output = _checked_weight(weight)
@@ -179,6 +177,13 @@ def network(layers: Iterable[Layer], *, input_shape: Sequence[int] | None = None
     if math.prod(shape) != inputs:
         raise ValueError(f"input_shape is {shape}, but the first layer has {inputs} inputs")
     return Network(chain, shape)
+
+
+def check_activation(activation: object) -> None:
+    """Raise ValueError unless this names an activation."""
+    if not isinstance(activation, str | None) or activation not in ACTIVATIONS:
+        choices = ", ".join(map(repr, ACTIVATIONS))
+        raise ValueError(f"unknown activation {activation!r}; choose from {choices}")
 
 
 def check_network(net: object) -> None:

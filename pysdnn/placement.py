@@ -12,6 +12,8 @@ from pysdnn.core import PackedNetwork
 _MIN_GPU_WORK = 2**33
 # With fewer edges than this for each value that crosses the bus, the CPU outruns the copies.
 _MIN_GPU_EDGES_A_VALUE = 16
+# Below this, a training step on the CPU is done before a GPU has launched its kernels.
+_MIN_GPU_WORK_A_STEP = 2**22
 
 
 def devices() -> list[str]:
@@ -32,8 +34,20 @@ def choose_gpu(device: str, network: PackedNetwork, samples: int) -> gpu.Gpu | N
         gains = samples * network.edges >= _MIN_GPU_WORK and (
             network.edges >= _MIN_GPU_EDGES_A_VALUE * (network.inputs + network.outputs)
         )
-        return next(iter(gpu.usable_gpus()), None) if gains and not gpu.is_forked_child() else None
+        return _first_gpu() if gains else None
     return named_gpu(device)
+
+
+def choose_training_gpu(device: str, work_a_step: int, steps: int) -> gpu.Gpu | None:
+    """Return the GPU to train on, or None for the CPU. The work is edges times samples."""
+    if device == "auto":
+        gains = work_a_step >= _MIN_GPU_WORK_A_STEP and work_a_step * steps >= _MIN_GPU_WORK
+        return _first_gpu() if gains else None
+    return None if device == "cpu" else named_gpu(device)
+
+
+def _first_gpu() -> gpu.Gpu | None:
+    return None if gpu.is_forked_child() else next(iter(gpu.usable_gpus()), None)
 
 
 def gpu_holding(ordinal: int, device: str) -> gpu.Gpu:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from pysdnn import __version__
-from pysdnn.cli import challenge, convert, infer, info, inspect
+from pysdnn.cli import challenge, convert, fssl, infer, info, inspect, train
 from pysdnn.gpu import CudaError
 
 _FAILED = 2  # as argparse does; 1 is a wrong answer
@@ -17,7 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="pysdnn", description="Fast sparse neural networks.")
     parser.add_argument("--version", action="version", version=f"pysdnn {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (convert, infer, inspect, challenge, info):
+    for module in (convert, infer, inspect, train, fssl, challenge, info):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_options(command)

@@ -32,7 +32,12 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         required=True,
         help="dense in .npy, .csv, .tsv or .txt, or sparse in .npz or .mtx; add .gz to compress",
     )
-    add("--divide-by", type=float, metavar="D", help="scale the inputs first, as 255 does pixels")
+    add(
+        "--divide-by",
+        type=shared.divisor,
+        metavar="D",
+        help="scale the inputs first, as 255 does pixels",
+    )
     add("--samples", type=shared.count, metavar="N", help="for triples whose last rows are empty")
     shared.add_device_options(parser)
     shared.add_reading_options(parser)
@@ -43,8 +48,6 @@ def run(options: argparse.Namespace) -> int:
     samples.check_result_name(options.output)
     shared.check_output(options.output, [options.model, options.input])
     shared.check_device_options(options)
-    if options.divide_by is not None and not 0 < abs(options.divide_by) < math.inf:
-        raise ValueError(f"--divide-by is {options.divide_by}; pass a finite number other than 0")
 
     net = load(options.model)
     inputs = math.prod(net.input_shape)
@@ -57,8 +60,7 @@ def run(options: argparse.Namespace) -> int:
         and suffix_of(options.input) in TEXT_SUFFIXES
     ):
         shared.note(f"{options.input} was read as triples of sample, input and value")
-    if options.divide_by is not None:
-        x = samples.divided(x, options.divide_by)
+    x = samples.divided(x, options.divide_by)
 
     start = time.perf_counter()
     y = infer(

@@ -1,6 +1,8 @@
 """Options and checks that several commands share."""
 
 import argparse
+import math
+import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -48,6 +50,13 @@ def count(text: str) -> int:
     return int(text)
 
 
+def divisor(text: str) -> float:
+    """Parse a finite number other than 0."""
+    if not 0 < abs(float(text)) < math.inf:
+        raise argparse.ArgumentTypeError(f"{text} is not a finite number other than 0")
+    return float(text)
+
+
 def counts(text: str) -> list[int]:
     """Parse whole numbers with commas between them."""
     return [count(part.strip()) for part in text.split(",")]
@@ -59,6 +68,13 @@ def check_output(output: Path, inputs: Iterable[Path]) -> None:
     for path in inputs:
         if output.exists() and path.exists() and output.samefile(path):
             raise ValueError(f"the output {output} is also an input; give it a name of its own")
+
+
+def check_writeable(output: Path) -> None:
+    """Refuse now a place that could not be written after a long run."""
+    folder = next(parent for parent in output.resolve().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise ValueError(f"{output} cannot be written, because {folder} is not a writeable folder")
 
 
 def note(text: str) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from pysdnn.atomic_write import atomic_write
 from pysdnn.formats import require
 from pysdnn.model import Network
+from pysdnn.training import Result
 
 _SUFFIXES = (".png", ".svg", ".pdf")
 _MOST_LAYERS = 6
@@ -37,6 +38,26 @@ def draw_patterns(net: Network, path: Path) -> None:
         pair[1].set(title=f"In panels: {layer._packed.panel_count:,}", xlabel="place in panels")
     if len(shown) <= last:
         figure.suptitle(f"{len(shown)} of {last + 1:,} layers")
+    _save(figure, path)
+
+
+def draw_history(result: Result, path: Path) -> None:
+    """Draw each epoch's error against its edges, and against its number."""
+    figure, history = _new_figure(9, 3.8), result.history
+    by_edges, by_epoch = figure.subplots(1, 2, sharey=True)
+    series: dict[str, list[Any]] = {
+        "training": [e.error for e in history],
+        "held out": [e.validation_error for e in history],
+    }
+    for label, errors in series.items():
+        if errors[0] is not None:
+            by_edges.plot([epoch.edges for epoch in history], errors, ".-", label=label)
+            by_epoch.plot([epoch.epoch for epoch in history], errors, ".-")
+    by_edges.set(xlabel="edges", ylabel="error", xscale="log", ylim=(0, None))
+    by_edges.invert_xaxis()
+    by_edges.legend()
+    by_epoch.set(xlabel="epoch")
+    by_epoch.locator_params(axis="x", integer=True)
     _save(figure, path)
 
 

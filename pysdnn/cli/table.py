@@ -15,4 +15,4 @@ def print_columns(header: Sequence[str], rows: Sequence[Sequence[object]]) -> No
     lines = [list(map(str, line)) for line in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
-        print("  ".join(map(str.rjust, line, widths)))
+        print("  ".join(map(str.rjust, line, widths)).rstrip())

@@ -1,14 +1,17 @@
-"""Times a network against dense NumPy products of the same weights."""
+"""Times networks against each other, or against dense NumPy products of the same weights."""
 
+import functools
 import math
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 import threadpoolctl
 
+from pysdnn.arrays import as_floats
 from pysdnn.inference import infer, infer_and_report
 from pysdnn.model import Layer, Network
 
@@ -31,19 +34,21 @@ def race(net: Network, batch: int, threads: int) -> dict[str, Any]:
     if sum(map(dense_bytes, net.layers)) <= _MAX_DENSE_BYTES:
         calls.append(_dense_products(net, batch))
 
-    times: list[list[float]] = [[] for _ in calls]
     with threadpoolctl.threadpool_limits(threads):
-        for _ in range(_ROUNDS):
-            for call, seconds in zip(calls, times, strict=True):
-                seconds += _burst(call)
-            time.sleep(_SETTLE_SECONDS * (threads > 1))
-    ours, *dense = map(statistics.median, times)
+        ours, *dense = _in_turns(calls, _SETTLE_SECONDS * (threads > 1))
     return {
         "batch": batch,
         "seconds": ours,
         "dense_seconds": dense[0] if dense else None,
         "samples_died": report.multiply_adds != batch * net.nnz,
     }
+
+
+def compare(nets: Sequence[Network], x: Any, threads: int | None) -> list[float]:
+    """Return each network's median seconds for the same samples, on the CPU."""
+    rows = as_floats(x.toarray() if scipy.sparse.issparse(x) else x, "x")
+    calls = [functools.partial(infer, net, rows, device="cpu", threads=threads) for net in nets]
+    return _in_turns(calls, 0)
 
 
 def duration(seconds: float) -> str:
@@ -63,6 +68,15 @@ def _dense_products(net: Network, batch: int) -> Callable[[], Any]:
         for layer in net.layers
     ]
     return lambda: [np.matmul(*step) for step in steps]
+
+
+def _in_turns(calls: Sequence[Callable[[], Any]], pause: float) -> list[float]:
+    times: list[list[float]] = [[] for _ in calls]
+    for _ in range(_ROUNDS):
+        for call, seconds in zip(calls, times, strict=True):
+            seconds += _burst(call)
+        time.sleep(pause)
+    return list(map(statistics.median, times))
 
 
 def _burst(call: Callable[[], Any]) -> list[float]:

@@ -6,7 +6,11 @@ from pysdnn._version import __version__
 from pysdnn.core._sdnn import (
     ACTIVATIONS,
     DEVICE_LAYER_BYTES,
+    LOSSES,
     MAX_CHECKPOINTS,
+    OPTIMIZERS,
+    STEP,
+    CpuTrainer,
     PackedLayer,
     PackedNetwork,
     default_threads,
@@ -17,7 +21,11 @@ from pysdnn.core._sdnn import (
 __all__ = [
     "ACTIVATIONS",
     "DEVICE_LAYER_BYTES",
+    "LOSSES",
     "MAX_CHECKPOINTS",
+    "OPTIMIZERS",
+    "STEP",
+    "CpuTrainer",
     "PackedLayer",
     "PackedNetwork",
     "default_threads",

@@ -13,9 +13,9 @@ from cpython.buffer cimport (
 )
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from libc.stdint cimport int32_t, int64_t, uintptr_t
-from libc.stdlib cimport getenv
-from libc.string cimport memset, strcmp
+from libc.stdint cimport int32_t, int64_t, uint32_t, uintptr_t
+from libc.stdlib cimport calloc, free, getenv
+from libc.string cimport memcpy, memset, strcmp
 
 from pysdnn.core.declarations cimport *
 
@@ -172,6 +172,21 @@ cdef class PackedLayer:
 
     def read_weight(self):
         """Return the starts, indices and values of the edges, a line an output."""
+        return self.read_edges(NULL)
+
+    def read_panels(self):
+        """Return the panels, their inputs with the kernels' slack, and each edge's weight slot."""
+        panels, slots = np.empty(self.panel_count, PANEL), np.empty(self.edges, np.int64)
+        memcpy(address(panels, PANEL), self.layer.panels, panels.nbytes)
+        self.read_edges(<int64_t *>address(slots, np.int64))
+        inputs = np.empty(panels["depth"].sum() + SDNN_INPUT_SLACK, np.uint32)
+        cdef uint32_t[::1] view = inputs
+        cdef int64_t k
+        for k in range(view.shape[0]):
+            view[k] = <uint32_t>sdnn_input_at(self.layer.inputs, self.layer.wide_inputs, k)
+        return panels, inputs, slots
+
+    cdef tuple read_edges(self, int64_t *slots):
         arrays = (
             np.empty(self.outputs + 1, np.int64),
             np.empty(self.edges, np.int32),
@@ -181,7 +196,7 @@ cdef class PackedLayer:
         cdef int32_t[::1] indices = arrays[1]
         cdef float[::1] values = arrays[2]
         with nogil:
-            sdnn_layer_read_weight(self.layer, &starts[0], &indices[0], &values[0])
+            sdnn_layer_read_weight(self.layer, &starts[0], &indices[0], &values[0], slots)
         return arrays
 
     def read_bias(self):
@@ -380,3 +395,6 @@ cdef tuple take_rows(sdnn_row_page *rows, starts):
         return starts, indices, values
     finally:
         sdnn_rows_free(rows)
+
+
+include "training.pxi"

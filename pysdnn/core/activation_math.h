@@ -65,7 +65,7 @@ VEC_FUNCTION vec tanh_forward(vec x) {
 
 // The normal distribution's tail beyond |x| is exp(-x^2 / 2) t P(t), with t = 1 / (1 + 5 |x| / 16).
 // P is a least-squares fit in relative error, which is under 2.4e-7 wherever the tail is not zero.
-VEC_FUNCTION vec gelu_forward(vec x) {
+VEC_FUNCTION vec normal_cdf(vec x) {
     vec t = 1.0f / horner_step(magnitude(x), vec_splat(0.3125f), 1.0f);
     vec fit = horner_step(vec_splat(0.0357354097f), t, -0.137462243f);
     fit = horner_step(fit, t, 0.143133387f);
@@ -75,12 +75,14 @@ VEC_FUNCTION vec gelu_forward(vec x) {
     fit = horner_step(fit, t, 0.124954194f);
     fit = horner_step(fit, t, 0.124659404f);
     vec tail = exp_of_negative(x * x * -0.5f) * (fit * t);
-    return x * vec_if_less(x, vec_splat(0.0f), tail, 1.0f - tail);
+    return vec_if_less(x, vec_splat(0.0f), tail, 1.0f - tail);
 }
 
 // (1 + tanh(u)) / 2 is sigmoid(2u), with u = sqrt(2 / pi) (x + 0.044715 x^3).
-VEC_FUNCTION vec gelu_tanh_forward(vec x) {
-    return x * sigmoid_forward(x * horner_step(x * x, vec_splat(0.0713548163f), 1.59576912f));
+#define GELU_LINEAR 1.59576912f
+#define GELU_CUBIC 0.0713548163f
+VEC_FUNCTION vec gelu_tanh_argument(vec x) {
+    return x * horner_step(x * x, vec_splat(GELU_CUBIC), GELU_LINEAR);
 }
 
 VEC_FUNCTION bool is_smooth(sdnn_activation activation) {
@@ -89,8 +91,8 @@ VEC_FUNCTION bool is_smooth(sdnn_activation activation) {
 
 VEC_FUNCTION vec smooth_forward(sdnn_activation activation, vec x) {
     switch (activation) {
-    case SDNN_GELU: return gelu_forward(x);
-    case SDNN_GELU_TANH: return gelu_tanh_forward(x);
+    case SDNN_GELU: return x * normal_cdf(x);
+    case SDNN_GELU_TANH: return x * sigmoid_forward(gelu_tanh_argument(x));
     case SDNN_SILU: return x * sigmoid_forward(x);
     case SDNN_SIGMOID: return sigmoid_forward(x);
     case SDNN_TANH: return tanh_forward(x);

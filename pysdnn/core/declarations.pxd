@@ -1,5 +1,5 @@
 # The private C headers, as Cython sees them.
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint32_t
 
 cdef extern from "status.h":
     ctypedef enum sdnn_status:
@@ -55,13 +55,19 @@ cdef extern from "layer.h" nogil:
         int64_t panel_count
         int64_t block_bytes
         sdnn_panel *panels
+        void *inputs
+        float *weights
         int32_t *outputs
+        float *biases
 
+    enum: SDNN_INPUT_SLACK
+
+    int64_t sdnn_input_at(const void *inputs, bint wide, int64_t position)
     int64_t sdnn_neurons(const sdnn_shape *shape)
     sdnn_status sdnn_layer_pack(const sdnn_layer_spec *spec, sdnn_layer **layer)
     void sdnn_layer_free(sdnn_layer *layer)
     void sdnn_layer_read_weight(const sdnn_layer *layer, int64_t *starts, int32_t *indices,
-                                float *values)
+                                float *values, int64_t *slots)
     void sdnn_layer_read_bias(const sdnn_layer *layer, float *bias)
 
 cdef extern from "interleave.h" nogil:
@@ -138,3 +144,61 @@ cdef extern from "engine.h" nogil:
 
     sdnn_status sdnn_run(const sdnn_network *network, const sdnn_request *request,
                          sdnn_outcome *outcome)
+
+cdef extern from "trainer.h" nogil:
+    enum:
+        SDNN_CROSS_ENTROPY
+        SDNN_SQUARED_ERROR
+        SDNN_SGD
+        SDNN_ADAM
+
+    ctypedef struct sdnn_objective:
+        int loss
+        int head
+        float head_cap
+        int optimizer
+        float momentum
+        float weight_decay
+
+    ctypedef struct sdnn_step:
+        pass
+
+    ctypedef struct sdnn_parameters:
+        int64_t count
+        float *values
+        float *gradients
+        float *first_moments
+        float *second_moments
+        const float *edge_mask
+
+    ctypedef struct sdnn_group_set:
+        int64_t count
+        const int64_t *starts
+        const uint32_t *members
+
+    ctypedef struct sdnn_training_plan:
+        const sdnn_layer *layers
+        int64_t layer_count
+        sdnn_parameters parameters
+        const sdnn_group_set *group_sets
+        int group_set_count
+        sdnn_objective objective
+        int most_samples
+        const sdnn_kernels *kernels
+        int threads
+
+    ctypedef struct sdnn_lesson:
+        sdnn_sparse sparse
+        const float *dense
+        const float *targets
+        const float *scales
+        float *losses
+        float *errors
+
+    ctypedef struct sdnn_trainer:
+        pass
+
+    sdnn_status sdnn_trainer_create(const sdnn_training_plan *plan, sdnn_trainer **trainer)
+    void sdnn_trainer_free(sdnn_trainer *trainer)
+    void sdnn_train(sdnn_trainer *trainer, const sdnn_lesson *lesson, const sdnn_step *steps,
+                    int64_t step_count)

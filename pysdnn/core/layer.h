@@ -77,8 +77,9 @@ sdnn_status sdnn_layer_pack(const sdnn_layer_spec *spec, sdnn_layer **layer);
 void sdnn_layer_free(sdnn_layer *layer);
 
 // Write the edges back, a line an output: starts[outputs + 1], indices[edges], values[edges].
+// `slots`, unless NULL, receives each edge's place in the layer's weights.
 void sdnn_layer_read_weight(const sdnn_layer *layer, int64_t *starts, int32_t *indices,
-                            float *values);
+                            float *values, int64_t *slots);
 void sdnn_layer_read_bias(const sdnn_layer *layer, float *bias);
 
 #endif

@@ -118,7 +118,7 @@ static void sleep_until_finished(const sdnn_task *task, int joined) {
         if (pool.finished < joined)
             pthread_cond_timedwait(&pool.work_finished, &pool.lock, &deadline);
         pthread_mutex_unlock(&pool.lock);
-        task->while_waiting(task->job);
+        if (task->while_waiting) task->while_waiting(task->job);
     }
     pool.caller_sleeps = false;
 }

@@ -11,7 +11,7 @@ typedef void (*sdnn_team)(void (*member)(void *data), void *data, unsigned threa
 // Workers claim their work from the job as they arrive, so any number of them finishes it.
 typedef struct {
     void (*work)(void *job, int worker);
-    void (*while_waiting)(void *job); // called now and then on the caller, once it has no work left
+    void (*while_waiting)(void *job); // if set, called now and then on the caller once it is idle
     void *job;
     sdnn_team team; // if set, takes the place of the pool
 } sdnn_task;

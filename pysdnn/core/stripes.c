@@ -128,7 +128,7 @@ sdnn_layout *sdnn_build_stripes(const sdnn_layer *layer, bool may_pick) {
     sdnn_stripe *stripes = sdnn_allocate(count, sizeof *stripes);
     sdnn_layout *layout = NULL;
     if (starts && indices && values && stripes) {
-        sdnn_layer_read_weight(layer, starts, indices, values);
+        sdnn_layer_read_weight(layer, starts, indices, values, NULL);
         layout = lay_out(&(builder){layer, {starts, indices, values}, may_pick}, stripes, count);
     }
     free(starts);

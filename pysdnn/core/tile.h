@@ -3,7 +3,11 @@
 #ifndef SDNN_TILE_H
 #define SDNN_TILE_H
 
+#include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
+
+#include "sparse.h"
 
 enum {
     SDNN_MAX_TILE = 64,
@@ -21,6 +25,25 @@ typedef struct {
 
 static inline sdnn_lane_mask sdnn_first_lanes(int count) {
     return count == SDNN_MAX_TILE ? ~(sdnn_lane_mask)0 : ((sdnn_lane_mask)1 << count) - 1;
+}
+
+static inline void sdnn_clear_lanes(sdnn_tile *tile, int64_t neurons, int lanes) {
+    bool whole_rows = lanes == tile->stride;
+    size_t bytes = (size_t)(whole_rows ? neurons * lanes : lanes) * sizeof(float);
+    for (int64_t row = 0; row < (whole_rows ? 1 : neurons); row++)
+        memset(tile->values + row * tile->stride, 0, bytes);
+}
+
+// Writes the entries of `tile->count` samples into lanes that are clear.
+static inline void sdnn_scatter_entries(sdnn_tile *tile, const sdnn_sparse *batch,
+                                        int64_t first_sample) {
+    int64_t stride = tile->stride;
+    for (int lane = 0; lane < tile->count; lane++) {
+        const int64_t *row = batch->starts + first_sample + lane;
+        float *column = tile->values + lane;
+        for (int64_t entry = row[0]; entry < row[1]; entry++)
+            column[batch->indices[entry] * stride] = batch->values[entry];
+    }
 }
 
 #endif

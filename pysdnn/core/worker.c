@@ -43,7 +43,7 @@ static void load_tile(worker *self, int64_t number) {
     const sdnn_request *request = self->request;
     const sdnn_sparse *sparse = &request->sparse;
     sdnn_tile *tile = &self->tile;
-    int64_t inputs = self->network->inputs, stride = tile->stride;
+    int64_t inputs = self->network->inputs;
     int64_t first_sample = first_sample_of(self->job, number);
     tile->count = (int)(first_sample_of(self->job, number + 1) - first_sample);
     for (int lane = 0; lane < tile->count; lane++) tile->samples[lane] = first_sample + lane;
@@ -54,13 +54,8 @@ static void load_tile(worker *self, int64_t number) {
                                  request->sample_stride, request->neuron_stride);
         return;
     }
-    memset(tile->values, 0, (size_t)(inputs * stride) * sizeof(float));
-    for (int lane = 0; lane < tile->count; lane++) {
-        const int64_t *row = sparse->starts + first_sample + lane;
-        float *column = tile->values + lane;
-        for (int64_t entry = row[0]; entry < row[1]; entry++)
-            column[sparse->indices[entry] * stride] = sparse->values[entry];
-    }
+    sdnn_clear_lanes(tile, inputs, tile->stride);
+    sdnn_scatter_entries(tile, sparse, first_sample);
 }
 
 static void store_tile(worker *self) {

@@ -101,7 +101,7 @@ def _is_dense(table: Table, width: int | None) -> bool:
     columns = table.numbers.shape[1]
     if triples.named_columns(table) and columns != width:
         return False
-    if columns == width == 3 and triples.could_be_triples(table):
+    if width in (3, None) and triples.could_be_triples(table):
         raise table.error(
             0,
             "this could be a sample of three values, or a row, a column and a value; "

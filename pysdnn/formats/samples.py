@@ -26,9 +26,10 @@ _WRITERS: dict[str, Callable[[Any, Any], object]] = {
 }
 
 
-def read_samples(path: Path, hints: Hints, inputs: int, samples: int | None = None) -> Any:
+def read_samples(path: Path, hints: Hints, inputs: int | None, samples: int | None = None) -> Any:
     """Return one row a sample, dense or sparse. Images are flattened."""
     x = read_matrix(path, hints, (samples, inputs), text="either").array
+    inputs = inputs or math.prod(x.shape[1:])
     if x.shape == (inputs,):
         return x.reshape(1, inputs)
     for sample_axis in range(1, x.ndim + 1):
@@ -42,8 +43,21 @@ def read_samples(path: Path, hints: Hints, inputs: int, samples: int | None = No
     )
 
 
-def divided(x: Any, divisor: float) -> Any:
+def read_targets(path: Path, hints: Hints, samples: int) -> Any:
+    """Return one label or one row a sample. The count tells whether the file has a header."""
+    y = read_matrix(path, Hints(decimal=hints.decimal), (samples, None), text="dense").array
+    y = y.toarray() if scipy.sparse.issparse(y) else y
+    if y.shape == (1, samples):
+        return y[0]
+    if y.shape[:1] != (samples,):
+        raise ValueError(f"{path} has the shape {y.shape}, and there are {samples:,} samples")
+    return y
+
+
+def divided(x: Any, divisor: float | None) -> Any:
     """Divide in float32. SciPy's own division multiplies by a rounded reciprocal."""
+    if divisor is None:
+        return x
     x = x.astype(np.float32)
     values = x.data if scipy.sparse.issparse(x) else x
     values /= np.float32(divisor)

@@ -10,7 +10,10 @@ KERNEL_FOLDER = (
 )
 
 # The CPU kernels include these too.
-SHARED_HEADERS = (_PACKAGE / "core" / "panel.h", _PACKAGE / "core" / "activation_math.h")
+SHARED_HEADERS = tuple(
+    _PACKAGE / "core" / name
+    for name in ("panel.h", "activation_math.h", "step.h", "training_math.h")
+)
 
 
 def streamed_kernel(wide_inputs: bool, vectors: int) -> str:
@@ -31,6 +34,14 @@ KERNELS: dict[str, tuple[str, ...]] = {
     "compact.cu": ("start_chunk", "plan_moves", "move_samples"),
     "transpose.cu": ("load_rows", "store_rows"),
     "sparse.cu": ("load_entries", "count_entries", "counts_to_starts", "store_entries"),
+    "train_batch.cu": ("begin_step", "load_batch", "scatter_batch", "score_batch"),
+    "train_passes.cu": ("train_forward", "input_backward"),
+    "train_weights.cu": (
+        "weight_backward",
+        "update_layer",
+        "shrink_groups<1>",
+        "shrink_groups<32>",
+    ),
 }
 
 

@@ -143,7 +143,7 @@ static sdnn_layer *random_layer(int inputs, int outputs, bool last, float **rows
     *rows = reference_forward(&spec, *rows, samples);
 
     compressed read = new_compressed(outputs, layer->edges);
-    sdnn_layer_read_weight(layer, read.starts, read.indices, read.values);
+    sdnn_layer_read_weight(layer, read.starts, read.indices, read.values, NULL);
     sdnn_layer_read_bias(layer, bias_read);
     REQUIRE(equal(bias, bias_read, outputs));
     require_equal_and_free(weight, read, outputs);

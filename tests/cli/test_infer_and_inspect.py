@@ -66,7 +66,6 @@ def test_empty_last_samples_of_triples(command, net):
         ("infer model x.csv -o y.xlsx", "must end in"),
         ("infer model x.csv -o x.csv", "also an input"),
         ("infer x.csv model -o y.npy", "x.csv is truncated, damaged or not a safetensors"),
-        ("infer model x.csv -o y.npy --divide-by 0", "--divide-by"),
         ("inspect model --plot p.gif", ".png"),
     ],
 )

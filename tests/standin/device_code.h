@@ -32,6 +32,7 @@ template <typename To, typename From> inline To reinterpret_bits(From from) {
 }
 
 inline float __fmaf_rn(float a, float b, float c) { return std::fma(a, b, c); }
+inline float __fsqrt_rn(float x) { return std::sqrt(x); }
 inline float __uint_as_float(unsigned bits) { return reinterpret_bits<float>(bits); }
 inline unsigned __float_as_uint(float value) { return reinterpret_bits<unsigned>(value); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
@@ -41,6 +42,16 @@ template <typename Value> inline Value __shfl_up_sync(unsigned mask, Value value
     const uint64_t *values = standin::exchange_in_warp(mask, reinterpret_bits<uint64_t>(value));
     unsigned lane = standin::lane_in_warp();
     return reinterpret_bits<Value>(values[lane < delta ? lane : lane - delta]);
+}
+
+template <typename Value> inline Value __shfl_sync(unsigned mask, Value value, int lane) {
+    return reinterpret_bits<Value>(
+        standin::exchange_in_warp(mask, reinterpret_bits<uint64_t>(value))[lane]);
+}
+
+template <typename Value> inline Value __shfl_xor_sync(unsigned mask, Value value, int flipped) {
+    const uint64_t *values = standin::exchange_in_warp(mask, reinterpret_bits<uint64_t>(value));
+    return reinterpret_bits<Value>(values[standin::lane_in_warp() ^ unsigned(flipped)]);
 }
 
 inline unsigned __ballot_sync(unsigned mask, int vote) {

@@ -18,6 +18,16 @@ _Static_assert(TILE_SAMPLES % LANES == 0 && (int)TILE_SAMPLES <= (int)SDNN_MAX_T
 #include "one_sample.h"
 #include "transpose.h"
 
+#include "strip_passes.h"
+#include "update.h"
+#include "weight_backward.h"
+
+static const sdnn_training_kernels TRAINING_KERNELS = {.forward = strip_forward,
+                                                       .score = strip_score,
+                                                       .input_backward = strip_backward,
+                                                       .weight_backward = weight_backward,
+                                                       .update = update_range};
+
 // A tile of one lane has no holes to fill, so it needs no move_lanes.
 static const sdnn_kernels ONE_SAMPLE_KERNELS = {
     .layout = HAS_PICK_FROM_WINDOW ? SDNN_FOR_ONE_SAMPLE_PICKING : SDNN_FOR_ONE_SAMPLE,
@@ -31,8 +41,8 @@ static const sdnn_kernels ONE_SAMPLE_KERNELS = {
 
 #define ALL_KERNELS(isa)                                                                           \
     {                                                                                              \
-        .name = isa, .one_sample = &ONE_SAMPLE_KERNELS, .layout = SDNN_FOR_TILES, .lanes = LANES,  \
-        .tile_samples = TILE_SAMPLES, .part_forward = part_forward,                                \
-        .softmax_forward = softmax_forward, .load_rows = load_rows, .store_rows = store_rows,      \
-        .live_lanes = live_lanes, .move_lanes = move_lanes                                         \
+        .name = isa, .one_sample = &ONE_SAMPLE_KERNELS, .training = &TRAINING_KERNELS,             \
+        .layout = SDNN_FOR_TILES, .lanes = LANES, .tile_samples = TILE_SAMPLES,                    \
+        .part_forward = part_forward, .softmax_forward = softmax_forward, .load_rows = load_rows,  \
+        .store_rows = store_rows, .live_lanes = live_lanes, .move_lanes = move_lanes               \
     }

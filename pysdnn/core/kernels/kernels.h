@@ -4,10 +4,12 @@
 
 #include "../layouts.h"
 #include "../tile.h"
+#include "training_kernels.h"
 
 typedef struct sdnn_kernels {
     const char *name;
     const struct sdnn_kernels *one_sample; // the same instruction set, for tiles of one lane
+    const sdnn_training_kernels *training;
     sdnn_layout_kind layout;
     int lanes;        // samples in a vector
     int tile_samples; // lanes in a full tile

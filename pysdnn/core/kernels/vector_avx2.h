@@ -12,6 +12,7 @@ typedef __m256 vec;
 VEC_FUNCTION vec vec_splat(float x) { return _mm256_set1_ps(x); }
 VEC_FUNCTION vec vec_load(const float *from) { return _mm256_loadu_ps(from); }
 VEC_FUNCTION void vec_store(float *to, vec x) { _mm256_storeu_ps(to, x); }
+VEC_FUNCTION vec vec_sqrt(vec x) { return _mm256_sqrt_ps(x); }
 VEC_FUNCTION vec vec_fma(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
 
 // These instructions return their second operand when either is NaN.
@@ -57,6 +58,12 @@ VEC_FUNCTION void vec_transpose(vec rows[LANES]) {
         rows[i] = _mm256_permute2f128_ps(blocks[i], blocks[i + 4], 0x20);
         rows[i + 4] = _mm256_permute2f128_ps(blocks[i], blocks[i + 4], 0x31);
     }
+}
+
+VEC_FUNCTION vec vec_sum_each(vec rows[LANES]) {
+    vec low = _mm256_hadd_ps(_mm256_hadd_ps(rows[0], rows[1]), _mm256_hadd_ps(rows[2], rows[3]));
+    vec high = _mm256_hadd_ps(_mm256_hadd_ps(rows[4], rows[5]), _mm256_hadd_ps(rows[6], rows[7]));
+    return _mm256_permute2f128_ps(low, high, 0x20) + _mm256_permute2f128_ps(low, high, 0x31);
 }
 
 VEC_FUNCTION vec vec_gather(const float *values, const void *inputs, bool wide, int64_t first) {

@@ -12,6 +12,7 @@ typedef __m512 vec;
 VEC_FUNCTION vec vec_splat(float x) { return _mm512_set1_ps(x); }
 VEC_FUNCTION vec vec_load(const float *from) { return _mm512_loadu_ps(from); }
 VEC_FUNCTION void vec_store(float *to, vec x) { _mm512_storeu_ps(to, x); }
+VEC_FUNCTION vec vec_sqrt(vec x) { return _mm512_sqrt_ps(x); }
 VEC_FUNCTION vec vec_fma(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
 
 // These instructions return their second operand when either is NaN.
@@ -54,6 +55,20 @@ VEC_FUNCTION void vec_transpose(vec rows[LANES]) {
 #pragma GCC unroll 16
         for (int i = 0; i < LANES; i++) rows[i] = mixed[i];
     }
+}
+
+// Each round adds neighbouring lanes, and packs two rows into one.
+VEC_FUNCTION vec vec_sum_each(vec rows[LANES]) {
+    __m512i even = _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
+    __m512i odd = _mm512_add_epi32(even, _mm512_set1_epi32(1));
+#pragma GCC unroll 4
+    for (int round = 1; round <= 4; round++) {
+#pragma GCC unroll 8
+        for (int i = 0; i < LANES >> round; i++)
+            rows[i] = _mm512_permutex2var_ps(rows[2 * i], even, rows[2 * i + 1]) +
+                      _mm512_permutex2var_ps(rows[2 * i], odd, rows[2 * i + 1]);
+    }
+    return rows[0];
 }
 
 VEC_FUNCTION vec vec_gather(const float *values, const void *inputs, bool wide, int64_t first) {

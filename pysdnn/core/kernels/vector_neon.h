@@ -12,6 +12,7 @@ typedef float32x4_t vec;
 VEC_FUNCTION vec vec_splat(float x) { return vdupq_n_f32(x); }
 VEC_FUNCTION vec vec_load(const float *from) { return vld1q_f32(from); }
 VEC_FUNCTION void vec_store(float *to, vec x) { vst1q_f32(to, x); }
+VEC_FUNCTION vec vec_sqrt(vec x) { return vsqrtq_f32(x); }
 VEC_FUNCTION vec vec_fma(vec a, vec b, vec c) { return vfmaq_f32(c, a, b); }
 VEC_FUNCTION vec vec_at_least(vec x, vec bound) { return vmaxq_f32(x, bound); }
 VEC_FUNCTION vec vec_at_most(vec x, vec bound) { return vminq_f32(x, bound); }
@@ -45,6 +46,10 @@ VEC_FUNCTION void vec_transpose(vec rows[LANES]) {
     rows[1] = vzip2q_f32(even.val[0], odd.val[0]);
     rows[2] = vzip1q_f32(even.val[1], odd.val[1]);
     rows[3] = vzip2q_f32(even.val[1], odd.val[1]);
+}
+
+VEC_FUNCTION vec vec_sum_each(vec rows[LANES]) {
+    return vpaddq_f32(vpaddq_f32(rows[0], rows[1]), vpaddq_f32(rows[2], rows[3]));
 }
 
 VEC_FUNCTION vec vec_gather(const float *values, const void *inputs, bool wide, int64_t first) {

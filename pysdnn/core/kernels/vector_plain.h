@@ -14,6 +14,7 @@ typedef float vec;
 VEC_FUNCTION vec vec_splat(float x) { return x; }
 VEC_FUNCTION vec vec_load(const float *from) { return *from; }
 VEC_FUNCTION void vec_store(float *to, vec x) { *to = x; }
+VEC_FUNCTION vec vec_sqrt(vec x) { return sqrtf(x); }
 VEC_FUNCTION vec vec_fma(vec a, vec b, vec c) { return fmaf(a, b, c); }
 
 // A NaN in x passes through.
@@ -50,6 +51,9 @@ VEC_FUNCTION vec vec_pick(vec target, vec source, const int32_t *picks) {
 
 // Swaps lane j of rows[i] with lane i of rows[j].
 VEC_FUNCTION void vec_transpose(vec rows[LANES]) { (void)rows; }
+
+// Lane i becomes the sum of the lanes of rows[i], which may be overwritten.
+VEC_FUNCTION vec vec_sum_each(vec rows[LANES]) { return rows[0]; }
 
 // Lane i becomes values[inputs[first + i]].
 VEC_FUNCTION vec vec_gather(const float *values, const void *inputs, bool wide, int64_t first) {

@@ -1,0 +1,35 @@
+// What the training kernels share.
+//
+// Activations, their gradients and the slopes of smooth activations are neuron-major for the whole
+// batch: float[neurons][pitch]. Lanes past the last sample hold finite values and zero gradients.
+// Panels are as core/panel.h gives them, with 32-bit inputs, in the one copy of the parameters.
+#pragma once
+
+#include "activations.cuh"
+#include "floats.cuh"
+#include "training_math.h"
+
+// A graph freezes its kernels' arguments, so whatever changes between steps is read from here.
+struct StepRecord {
+    sdnn_step step;
+    const float *dense; // [samples][inputs], or null for sparse input
+    const long long *starts;
+    const int *indices;
+    const float *values;
+    const float *targets; // [samples][outputs], or [samples] for a cross-entropy
+    const float *scales;
+    float *losses, *errors;
+};
+
+template <typename Float>
+__device__ __forceinline__ Float *row_of(Float *rows, unsigned neuron, unsigned pitch) {
+    return rows + (size_t)neuron * pitch;
+}
+
+static __device__ __forceinline__ Samples load_samples(const float *from) {
+    return *reinterpret_cast<const Samples *>(from);
+}
+
+static __device__ __forceinline__ void store_samples(float *to, Samples samples) {
+    *reinterpret_cast<Samples *>(to) = samples;
+}

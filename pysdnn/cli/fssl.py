@@ -1,0 +1,64 @@
+"""Learn a small, fast network with FSSL, and compare it with the one that it came from."""
+
+import argparse
+from typing import Any
+
+from pysdnn.cli import timing, train
+from pysdnn.cli.table import print_columns
+from pysdnn.training import Result, fssl
+from pysdnn.training import train as train_network
+from pysdnn.training.pruning import budgets_of
+
+_TIMED_BATCHES = (1, 256)
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's options."""
+    add = parser.add_argument
+    add("--keep", type=float, default=0.1, metavar="F", help="the share of edges (default 0.1)")
+    add("--groups", choices=("block", "neuron", "weight"), default="block", help="default block")
+    add("--block-size", type=int, default=4, metavar="N", help="outputs in a block (default 4)")
+    train.add_options(parser, density=1.0)
+
+
+def run(options: argparse.Namespace) -> int:
+    """Shrink, save, and print the phases and the comparison."""
+    starts = []
+
+    def fit(
+        net: Any, x: Any, y: Any, *, keep: float, groups: str, block_size: int, **rest: Any
+    ) -> Result:
+        budgets_of(net, keep)  # refuses a bad --keep before the wait
+        if not options.model:  # so that "before" is a network that has learnt something
+            net = train_network(net, x, y, **rest).network
+        starts.append(net)
+        return fssl(net, x, y, keep=keep, groups=groups, block_size=block_size, **rest)
+
+    shape = {"keep": options.keep, "groups": options.groups, "block_size": options.block_size}
+    problem, result = train.fit_and_save(options, fit, **shape)
+    error = "held-out error" if problem.held_out else "training error"
+    rows = [
+        (
+            *(phase.name, f"{phase.seconds:.1f}", f"{phase.edges:,}"),
+            *("-".join(map(str, phase.neurons)), train.error_text(phase.error, options)),
+        )
+        for phase in result.phases[1:]
+    ]
+    print_columns(("phase", "seconds", "edges", "neurons", error), rows)
+
+    nets, ends = (starts[0], result.network), (result.phases[0], result.phases[-1])
+    comparison = [
+        ("edges", *(f"{net.nnz:,}" for net in nets), f"{result.compression:.1f} times fewer"),
+        ("neurons", *("-".join(map(str, phase.neurons)) for phase in ends), ""),
+        (error, *(train.error_text(phase.error, options) for phase in ends), ""),
+    ]
+    for batch in _TIMED_BATCHES:
+        before, after = timing.compare(nets, problem.x[:batch], options.threads)
+        label = f"CPU time, batch {min(batch, len(problem.y))}"
+        comparison.append(
+            (label, *map(timing.duration, (before, after)), f"{before / after:.1f} times as fast")
+        )
+    print()
+    print_columns(("", "before", "after", ""), comparison)
+    print(f"\nWrote {options.output}: {options.output.stat().st_size:,} bytes")
+    return 0

@@ -1,0 +1,114 @@
+// dw[i][o] = sum over samples of x[i] dy[o], at a panel's weights only (training_kernels.h).
+//
+// A block is LANES consecutive weights of a panel: a few inputs by a few outputs. Each has a vector
+// of sums that runs along the samples, and one tree of shuffles then turns the LANES vectors into
+// one vector of gradients. Wide panels are bound by the FMA units, which also do those shuffles;
+// one-output panels load a line of x from L2 for each FMA.
+
+enum { SPAN_BYTES = 512 << 10 }; // of x, which should stay in L2 while the panels pass over it
+
+// The lanes that one pass sums over: whole tiles, but for the batch's last.
+typedef struct {
+    const float *x, *dy;
+    int64_t x_tile, dy_tile; // floats from one tile to the next
+    int lanes;
+} span;
+
+VEC_FUNCTION vec block_gradients(const span *over, const uint32_t *inputs, const int32_t *neurons,
+                                 const int outputs) {
+    const int depth = LANES / outputs;
+    vec sums[LANES];
+    UNROLLED_FOR (i, LANES) sums[i] = vec_splat(0.0f);
+    const float *x = over->x, *dy = over->dy;
+    for (int left = over->lanes; left > 0; left -= TRAINING_TILE) {
+        ROLLED_FOR (int lane = 0; lane < lesser(left, TRAINING_TILE); lane += LANES) {
+            vec gradients[SDNN_MAX_PANEL_WIDTH];
+            UNROLLED_FOR (o, outputs)
+                gradients[o] = vec_load(dy + (int64_t)neurons[o] * TRAINING_TILE + lane);
+            UNROLLED_FOR (k, depth) {
+                vec input = vec_load(x + (int64_t)inputs[k] * TRAINING_TILE + lane);
+                UNROLLED_FOR (o, outputs)
+                    sums[k * outputs + o] = vec_fma(input, gradients[o], sums[k * outputs + o]);
+            }
+        }
+        if (left <= TRAINING_TILE) break;
+        x += over->x_tile;
+        dy += over->dy_tile;
+    }
+    return vec_sum_each(sums);
+}
+
+VEC_FUNCTION void add_first(float *to, vec sums, int64_t count) {
+    if (count >= LANES) {
+        vec_store(to, vec_load(to) + sums);
+        return;
+    }
+    float spilled[LANES];
+    vec_store(spilled, sums);
+    for (int64_t i = 0; i < count; i++) to[i] += spilled[i];
+}
+
+// A last block reads on into the next panel's inputs, or into the slack, and drops those sums.
+VEC_FUNCTION void panel_gradients(const sdnn_layer *layer, const sdnn_panel *panel,
+                                  const span *over, float *gradients, const int width) {
+    const uint32_t *inputs = (const uint32_t *)layer->inputs + panel->first_input;
+    const int32_t *neurons = layer->outputs + panel->first_output;
+    int64_t weights = (int64_t)panel->depth * width;
+    for (int64_t at = 0; at < weights; at += LANES) {
+        vec sums =
+            block_gradients(over, inputs + at / width, neurons + (width > LANES ? at % width : 0),
+                            lesser(width, LANES));
+        add_first(gradients + panel->first_weight + at, sums, weights - at);
+    }
+}
+
+#define DEFINE_GRADIENTS(width)                                                                    \
+    KERNEL void gradients_##width(const sdnn_layer *layer, const sdnn_panel *panel,                \
+                                  const span *over, float *gradients) {                            \
+        panel_gradients(layer, panel, over, gradients, width);                                     \
+    }
+DEFINE_GRADIENTS(1)
+DEFINE_GRADIENTS(2)
+DEFINE_GRADIENTS(4)
+DEFINE_GRADIENTS(8)
+
+static void (*const GRADIENTS_BY_WIDTH[])(const sdnn_layer *, const sdnn_panel *, const span *,
+                                          float *) = {
+    [1] = gradients_1, [2] = gradients_2, [4] = gradients_4, [8] = gradients_8};
+
+KERNEL void bias_backward(const sdnn_layer *layer, int first, int end, const sdnn_batch *y,
+                          int lanes, float *gradients) {
+    memset(gradients + first, 0, (size_t)(end - first) * sizeof(float));
+    for (int place = first; place < end; place += LANES) {
+        vec sums[LANES];
+        for (int i = 0; i < LANES; i++) {
+            int64_t neuron = layer->outputs[lesser(place + i, end - 1)];
+            const float *row = y->gradients + neuron * TRAINING_TILE;
+            sums[i] = vec_splat(0.0f);
+            for (int lane = 0; lane < lanes; lane += LANES)
+                sums[i] = sums[i] + vec_load(row + sdnn_strip_offset(y->neurons, lane));
+        }
+        add_first(gradients + place, vec_sum_each(sums), end - place);
+    }
+}
+
+KERNEL void weight_backward(const sdnn_layer *layer, const sdnn_panel *first, const sdnn_panel *end,
+                            const sdnn_batch *x, const sdnn_batch *y, int lanes,
+                            float *weight_gradients, float *bias_gradients) {
+    const sdnn_panel *last = end - 1;
+    int64_t weights = last->first_weight + (int64_t)last->depth * last->width - first->first_weight;
+    memset(weight_gradients + first->first_weight, 0, (size_t)weights * sizeof(float));
+
+    span over = {.x_tile = x->neurons * TRAINING_TILE, .dy_tile = y->neurons * TRAINING_TILE};
+    int64_t tiles = SPAN_BYTES / (over.x_tile * (int64_t)sizeof(float));
+    int span_lanes = TRAINING_TILE * (tiles < 1 ? 1 : lesser((int)tiles, 4));
+    for (int lane = 0; lane < lanes; lane += span_lanes) {
+        over.x = sdnn_strip(x, lane).values;
+        over.dy = sdnn_strip(y, lane).gradients;
+        over.lanes = lesser(span_lanes, lanes - lane);
+        for (const sdnn_panel *panel = first; panel < end; panel++)
+            GRADIENTS_BY_WIDTH[panel->width](layer, panel, &over, weight_gradients);
+    }
+    bias_backward(layer, first->first_output, last->first_output + last->width, y, lanes,
+                  bias_gradients);
+}

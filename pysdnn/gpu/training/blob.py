@@ -1,0 +1,29 @@
+"""Lays arrays out one after another, to share one allocation and one copy."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pysdnn.gpu.sizes import round_up
+
+_ALIGNMENT = 256
+
+
+class Blob:
+    """Hands out offsets. `size` is the bytes so far."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.arrays: dict[int, NDArray[Any]] = {}  # by offset
+
+    def reserve(self, size: int) -> int:
+        """Return the offset of that many bytes."""
+        offset, self.size = self.size, self.size + round_up(max(1, size), _ALIGNMENT)
+        return offset
+
+    def add(self, array: NDArray[Any]) -> int:
+        """Return the offset at which the array belongs."""
+        offset = self.reserve(array.nbytes)
+        self.arrays[offset] = np.ascontiguousarray(array)
+        return offset

@@ -1,0 +1,142 @@
+"""The kernel launches of one training step."""
+
+from typing import Any
+
+from pysdnn.gpu.device import Device
+from pysdnn.gpu.driver import Launch
+from pysdnn.gpu.sizes import FLOAT_BYTES, VECTOR, WARP, divide_up, power_of_two_from, round_up
+from pysdnn.gpu.training.memory import Memory
+
+# The launch shapes that the kernels are written for.
+_SQUARE_BLOCK = (WARP, 8)
+_PASS_THREADS = 128
+_GRADIENT_WARPS = 4
+_FLAT_THREADS = 256
+_MOST_MEMBERS_A_THREAD = 16
+
+
+class StepKernels:
+    """Binds the kernels to a model's memory. A `piece` is lanes from a multiple of 32 on."""
+
+    def __init__(self, device: Device, model: Any, memory: Memory) -> None:
+        self._device, self._layers, self._memory = device, model.layers, memory
+        self._group_starts = [starts for starts, _ in model.group_sets]
+
+    def in_order(self, samples: int, sparse: bool) -> list[Launch]:
+        """Return a whole step, for one stream."""
+        piece, layers = range(round_up(samples, VECTOR)), range(len(self._layers))
+        launches = self.to_the_loss(piece, sparse)
+        for layer in reversed(layers):
+            launches += [self.input_backward(layer, piece)] if layer else []
+            launches += [self.weight_backward(layer, len(piece)), self.update(layer)]
+        return launches
+
+    def begin(self, record: int) -> Launch:
+        """Make the record at that address the current step's."""
+        return self._bind("begin_step", (1, 1), (1, 1), record, self._memory.record)
+
+    def to_the_loss(self, piece: range, sparse: bool) -> list[Launch]:
+        """Load the piece, take it through the layers, and find the loss and its gradient."""
+        memory, last = self._memory, self._layers[-1]
+        lanes = memory.pitch, piece.start, piece.stop
+        launches = [
+            self._load(piece, False, self._layers[0].shape[0], memory.x),
+            self._load(piece, True, memory.target_rows, memory.targets),
+        ]
+        if sparse:
+            grid = divide_up(len(piece), _SQUARE_BLOCK[1]), 1
+            launches.append(
+                self._bind("scatter_batch", grid, _SQUARE_BLOCK, memory.record, *lanes, memory.x)
+            )
+        launches += [self._forward(layer, piece) for layer in range(len(self._layers))]
+        y = memory.layers[-1]
+        score = self._bind(
+            *("score_batch", (divide_up(len(piece), WARP), 1), (WARP, 1)),
+            *(memory.record, memory.objective, last.shape[1], last.activation, last.cap),
+            *(y.values, y.slopes, memory.targets, y.gradients, *lanes),
+        )
+        return [*launches, score]
+
+    def input_backward(self, number: int, piece: range) -> Launch:
+        """Take the piece's gradients from a layer's sums to the sums of the layer before."""
+        own, before = self._memory.layers[number], self._memory.layers[number - 1]
+        layer, offset = self._layers[number - 1], FLOAT_BYTES * piece.start
+        return self._pass(
+            *("input_backward", layer.shape[1], piece),
+            *(own.reader_starts, own.readers, layer.shape[1], self._memory.rows[0]),
+            *(own.gradients + offset, layer.activation, layer.cap),
+            *(before.values + offset, before.slopes + offset, before.gradients + offset),
+        )
+
+    def weight_backward(self, number: int, lanes: int) -> Launch:
+        """Sum a layer's gradients over the whole batch."""
+        memory, arrays = self._memory, self._memory.layers[number]
+        segments = memory.segment_counts[number]
+        return self._bind(
+            *(
+                "weight_backward",
+                (divide_up(segments, _GRADIENT_WARPS), 1),
+                (WARP, _GRADIENT_WARPS),
+            ),
+            *(arrays.segments, segments, arrays.panels, arrays.inputs, arrays.outputs),
+            *(self._input_of(number), arrays.gradients, *self._starts_in(memory.gradients, number)),
+            *(memory.pitch, lanes),
+        )
+
+    def update(self, number: int) -> Launch:
+        """Apply the optimiser to a layer's weights and biases."""
+        memory, layer = self._memory, self._layers[number]
+        count, offset = (
+            layer.first_bias + layer.shape[1] - layer.first_weight,
+            FLOAT_BYTES * layer.first_weight,
+        )
+        rows = [
+            memory.rows[row] + offset for row in (0, 1, -1)
+        ]  # SGD has no second moment to touch
+        mask = 0 if memory.edge_mask is None else memory.edge_mask + offset
+        return self._bind(
+            *("update_layer", (divide_up(count, _FLAT_THREADS), 1), (_FLAT_THREADS, 1)),
+            *(memory.record, memory.objective, count, memory.gradients + offset, mask, *rows),
+        )
+
+    def shrink(self) -> list[Launch]:
+        """Apply the group lasso, to one set of groups after another."""
+        launches, memory = [], self._memory
+        for starts, arrays in zip(self._group_starts, memory.groups, strict=True):
+            if count := len(starts) - 1:
+                lanes = WARP if starts[-1] > _MOST_MEMBERS_A_THREAD * count else 1
+                shape = (divide_up(count * lanes, _FLAT_THREADS), 1), (_FLAT_THREADS, 1)
+                arguments = memory.record, count, *arrays, memory.rows[0]
+                launches.append(self._bind(f"shrink_groups<{lanes}>", *shape, *arguments))
+        return launches
+
+    def _load(self, piece: range, of_targets: bool, neurons: int, values: int) -> Launch:
+        grid, memory = (divide_up(neurons, WARP), divide_up(len(piece), WARP)), self._memory
+        arguments = memory.record, of_targets, neurons, memory.pitch, piece.start, values
+        return self._bind("load_batch", grid, _SQUARE_BLOCK, *arguments)
+
+    def _forward(self, number: int, piece: range) -> Launch:
+        layer, arrays = self._layers[number], self._memory.layers[number]
+        offset, panels = FLOAT_BYTES * piece.start, len(layer.panels)
+        return self._pass(
+            *("train_forward", panels, piece, arrays.panels, panels, arrays.inputs, arrays.outputs),
+            *(*self._starts_in(self._memory.rows[0], number), layer.activation, layer.cap),
+            *(self._input_of(number) + offset, arrays.values + offset, arrays.slopes + offset),
+        )
+
+    def _input_of(self, number: int) -> int:
+        return self._memory.layers[number - 1].values if number else self._memory.x
+
+    def _starts_in(self, row: int, number: int) -> tuple[int, int]:
+        layer = self._layers[number]
+        return row + FLOAT_BYTES * layer.first_weight, row + FLOAT_BYTES * layer.first_bias
+
+    def _pass(self, name: str, rows: int, piece: range, *arguments: Any) -> Launch:
+        vectors = len(piece) // VECTOR
+        across = min(WARP, power_of_two_from(vectors))
+        block = across, _PASS_THREADS // across
+        grid = divide_up(rows, block[1]), divide_up(vectors, across)
+        return self._bind(name, grid, block, *arguments, self._memory.pitch, len(piece))
+
+    def _bind(self, name: str, grid: Any, block: Any, *arguments: Any) -> Launch:
+        return self._device.kernel(name).bind(grid, block, arguments)

@@ -1,0 +1,58 @@
+"""The interface through which the training loop drives the CPU or a GPU."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pysdnn import gpu
+from pysdnn.arrays import Batch, Floats
+from pysdnn.core import CpuTrainer
+from pysdnn.training.examples import Examples
+from pysdnn.training.panels import Model
+from pysdnn.training.settings import Objective
+
+
+class Lesson(NamedTuple):
+    """Consecutive steps, and their samples one after another."""
+
+    steps: NDArray[np.void]
+    x: Batch
+    targets: Floats
+    scales: Floats  # each sample's share of its step's loss
+
+
+class Trainer(Protocol):
+    """Updates a model's parameters. Work may still be running when a method returns."""
+
+    def submit(self, lesson: Lesson) -> None:
+        """Start a lesson's steps."""
+
+    def collect(self) -> list[Floats]:
+        """Wait, and return the losses and errors, (2, samples), of each new lesson."""
+
+    def read_back(self) -> None:
+        """Bring the model's `values` up to date."""
+
+    def close(self) -> None:
+        """Wait for any work, before the trainer is let go."""
+
+
+def make_trainer(
+    model: Model, objective: Objective, batch_size: int, chosen: gpu.Gpu | None, threads: int | None
+) -> Trainer:
+    """Return a trainer on that GPU, or on the CPU for None."""
+    if chosen is None:
+        return CpuTrainer(model, objective, batch_size, threads)
+    from pysdnn.gpu.training.trainer import GpuTrainer
+
+    return GpuTrainer(chosen, model, objective, batch_size)
+
+
+def make_lesson(examples: Examples, numbers: NDArray[np.int64], steps: NDArray[np.void]) -> Lesson:
+    """Gather those samples. A step's loss is their weighted mean, as in PyTorch."""
+    weights, sizes = examples.weights[numbers], steps["samples"]
+    totals = np.repeat(np.add.reduceat(weights, np.cumsum(sizes) - sizes), sizes)
+    scales = np.divide(weights, totals, out=np.zeros_like(weights), where=totals > 0)
+    targets = np.ascontiguousarray(examples.targets[numbers])
+    return Lesson(steps, examples.rows(numbers), targets, scales.astype(np.float32))

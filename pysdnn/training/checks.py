@@ -1,0 +1,55 @@
+"""Checks on the scalar arguments of the training functions."""
+
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+
+def whole_number(value: Any, name: str, least: int = 1) -> int:
+    """Return the value as an int, after checking it."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if value < least:
+        raise ValueError(f"{name} is {value}; pass {least} or more")
+    return int(value)
+
+
+def real_number(value: Any, name: str, below: float = math.inf) -> float:
+    """Return a value from 0 up to `below` as a float, after checking it."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if not 0 <= float(value) < below:
+        bound = "a finite number" if below == math.inf else f"a number below {below}"
+        raise ValueError(f"{name} is {value}; pass {bound}, from 0 up")
+    return float(value)
+
+
+def fraction(value: Any, name: str) -> float:
+    """Return a value above 0 and at most 1 as a float, after checking it."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a fraction, not {value!r}")
+    if not 0 < float(value) <= 1:
+        raise ValueError(f"{name} is {value}; pass a fraction above 0 and at most 1")
+    return float(value)
+
+
+def choice(value: Any, name: str, choices: Collection[str]) -> str:
+    """Return the value, after checking that it is one of the choices."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"unknown {name} {value!r}; choose from {', '.join(map(repr, choices))}")
+    return value
+
+
+def is_list(value: Any) -> bool:
+    """Say whether an argument gives one value a layer."""
+    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) == 1
+
+
+def each_layer(value: Any, name: str, layers: int) -> list[Any]:
+    """Return one value a layer, from one for all or from one each."""
+    if not is_list(value):
+        return [value] * layers
+    if len(value) != layers:
+        raise ValueError(f"{name} has {len(value)} values, and there are {layers} layers")
+    return list(value)

@@ -1,0 +1,104 @@
+"""A layer in training, as a list of edges that is easy to cut down."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+
+from pysdnn.arrays import Floats
+from pysdnn.model import Layer, Network, linear, network
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True, eq=False)
+class Edges:
+    """Sorted by output and then input. Row 0 of the values is followed by the optimiser's rows."""
+
+    shape: tuple[int, int]
+    inputs: NDArray[np.int32]
+    outputs: NDArray[np.int32]
+    weights: Floats  # (rows, edges)
+    biases: Floats  # (rows, outputs)
+    activation: str | None
+    cap: float | None
+
+    @classmethod
+    def of(cls, layer: Layer, moments: int = 0) -> Self:
+        """Unpack a layer, and start that many moments at zero."""
+        starts, inputs, values = layer._packed.read_weight()
+        outputs = np.repeat(np.arange(layer.shape[1], dtype=np.int32), np.diff(starts))
+        weights, biases = (
+            np.pad(row[None], ((0, moments), (0, 0))) for row in (values, layer.bias)
+        )
+        return cls(layer.shape, inputs, outputs, weights, biases, layer.activation, layer.cap)
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    @property
+    def starts(self) -> NDArray[np.int64]:
+        """Where each output's edges start, and where the last one's end."""
+        return np.searchsorted(self.outputs, np.arange(self.shape[1] + 1, dtype=np.int32))
+
+    @property
+    def inputs_read(self) -> int:
+        """How many of the inputs have an edge."""
+        return int(np.count_nonzero(np.bincount(self.inputs)))
+
+    def weight(self) -> Any:
+        """Return the weights as a `csc_array`."""
+        return scipy.sparse.csc_array((self.weights[0], self.inputs, self.starts), self.shape)
+
+    def only(self, kept: Mask) -> Self:
+        """Drop the other edges."""
+        at = np.flatnonzero(kept)
+        weights = self.weights.take(at, axis=1)
+        return replace(self, inputs=self.inputs[at], outputs=self.outputs[at], weights=weights)
+
+    def between(self, inputs: Mask, outputs: Mask) -> Self:
+        """Drop the other neurons and their edges, and number the rest afresh."""
+        if inputs.all() and outputs.all():
+            return self
+        edges = self.only(inputs[self.inputs] & outputs[self.outputs])
+        return replace(
+            edges,
+            shape=(int(inputs.sum()), int(outputs.sum())),
+            inputs=np.cumsum(inputs, dtype=np.int32)[edges.inputs] - 1,
+            outputs=np.cumsum(outputs, dtype=np.int32)[edges.outputs] - 1,
+            biases=self.biases[:, outputs],
+        )
+
+    def with_whole_blocks(self, width: int) -> Self:
+        """Add edges at zero, so that an input reaches all of a block's outputs or none."""
+        inputs, outputs = self.shape
+        blocks = self.outputs // width
+        marks = scipy.sparse.csc_array(
+            (np.ones(len(self), bool), (self.inputs, blocks)), self.shape
+        )
+        pattern = marks[:, np.arange(outputs) // width].sorted_indices()
+        if pattern.nnz == len(self):
+            return self
+        new_outputs = np.repeat(np.arange(outputs, dtype=np.int32), np.diff(pattern.indptr))
+        new_keys = new_outputs.astype(np.int64) * inputs + pattern.indices
+        places = np.searchsorted(new_keys, self.outputs.astype(np.int64) * inputs + self.inputs)
+        weights = np.zeros((len(self.weights), pattern.nnz), np.float32)
+        weights[:, places] = self.weights
+        new_inputs = pattern.indices.astype(np.int32)
+        return replace(self, inputs=new_inputs, outputs=new_outputs, weights=weights)
+
+
+def count_edges(layers: Sequence[Edges]) -> int:
+    """Return the edges of all the layers."""
+    return sum(map(len, layers))
+
+
+def as_network(layers: Sequence[Edges], input_shape: tuple[int, ...]) -> Network:
+    """Pack the layers for inference."""
+    return network(
+        (linear(e.weight(), e.biases[0], activation=e.activation, cap=e.cap) for e in layers),
+        input_shape=input_shape,
+    )

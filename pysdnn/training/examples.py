@@ -1,0 +1,171 @@
+"""Checks the samples and their targets, and scores a network on them."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import scipy.special
+from numpy.typing import NDArray
+
+from pysdnn.arrays import Batch, Compressed, Floats, as_compressed, as_floats, as_real, leading_axes
+
+_VALUES_AT_ONCE = 1 << 22
+_MAX_CLASSES = 2**24  # the kernels hold a label as a float32
+
+
+class Examples:
+    """Samples with their targets. Dense samples keep the caller's dtype, and are not copied.
+
+    Attributes:
+        targets: One label a sample for a cross-entropy, and otherwise one row a sample.
+        weights: How much each sample counts.
+    """
+
+    def __init__(
+        self,
+        x: Any,
+        y: Any,
+        input_shape: tuple[int, ...],
+        outputs: int,
+        loss: str,
+        prefix: str = "",
+    ) -> None:
+        self.is_classified = loss == "cross_entropy"
+        self.classes = max(2, outputs)
+        self.x, leading = _checked_samples(x, input_shape, f"{prefix}x")
+        if self.is_classified:
+            self.targets = _checked_labels(y, leading, self.classes, f"{prefix}y")
+        else:
+            self.targets = _checked_values(y, leading, outputs, f"{prefix}y")
+        self.weights: NDArray[np.float64] = np.ones(len(self.targets))
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def rows(self, numbers: NDArray[np.int64]) -> Batch:
+        """Return those samples as the kernels read them."""
+        if scipy.sparse.issparse(self.x):
+            chosen = self.x[numbers]
+            indices = chosen.indices.astype(np.int32, copy=False)
+            return Compressed(chosen.indptr.astype(np.int64), indices, chosen.data)
+        return np.ascontiguousarray(self.x[numbers], np.float32)
+
+    @property
+    def values_a_sample(self) -> float:
+        """The mean count of numbers that a sample and its target take."""
+        return float(self.x.size + self.targets.size) / len(self)
+
+    def class_weights(self, class_weight: Any) -> NDArray[np.float64]:
+        """Return one weight a class, from "balanced", a mapping or a sequence."""
+        if not self.is_classified:
+            raise ValueError("class_weight is for loss='cross_entropy'")
+        counts = np.bincount(self.targets.astype(np.int64), minlength=self.classes)
+        if isinstance(class_weight, str):
+            if class_weight != "balanced":
+                raise ValueError(f"unknown class_weight {class_weight!r}; did you mean 'balanced'?")
+            return np.asarray(len(self) / (np.count_nonzero(counts) * np.maximum(counts, 1)))
+        if isinstance(class_weight, Mapping):
+            if unknown := [key for key in class_weight if key not in range(self.classes)]:
+                raise ValueError(
+                    f"class_weight has the class {unknown[0]!r}; they are 0 to {self.classes - 1}"
+                )
+            class_weight = [class_weight.get(number, 1) for number in range(self.classes)]
+        weights = as_real(class_weight, "class_weight").astype(np.float64)
+        if weights.shape != (self.classes,):
+            raise ValueError(f"class_weight has shape {weights.shape}, for {self.classes} classes")
+        if not (np.isfinite(weights).all() and weights.min() >= 0 and weights @ counts > 0):
+            raise ValueError("class_weight must be finite, from 0 up, and above 0 for some sample")
+        return weights
+
+    def guessing_loss(self) -> float:
+        """Return the loss of a network that knows nothing, as a scale for others."""
+        if self.is_classified:
+            return math.log(self.classes)
+        return float(self.targets.var(axis=0, dtype=np.float64).mean())
+
+    def score(self, outputs: Floats) -> tuple[float, float]:
+        """Return the mean loss and error. For a cross-entropy the outputs are logits."""
+        with np.errstate(all="ignore"):
+            if not self.is_classified:
+                squared = float(np.square(outputs - self.targets, dtype=np.float64).mean())
+                return squared, squared
+            logits = np.pad(outputs, ((0, 0), (self.classes - outputs.shape[1], 0)))
+            labels = self.targets.astype(np.int64)
+            losses = -scipy.special.log_softmax(logits, axis=1)[np.arange(len(self)), labels]
+            loss = float(losses @ self.weights / self.weights.sum())
+        return loss, float(np.mean(logits.argmax(axis=1) != labels))
+
+
+def _checked_samples(
+    x: Any, input_shape: tuple[int, ...], name: str
+) -> tuple[Any, tuple[int, ...]]:
+    inputs, sparse = math.prod(input_shape), scipy.sparse.issparse(x)
+    x = x if sparse else as_real(x, name)
+    leading = leading_axes(x.shape, input_shape, name)
+    if not math.prod(leading):
+        raise ValueError(f"{name} has no samples")
+    if not sparse:
+        x = x.reshape(-1, inputs)
+        _check_finite(x, name)
+        return x, leading
+    with np.errstate(over="ignore"):
+        rows = as_compressed(x if x.ndim == 2 else x.reshape(-1, inputs), "csr", name)
+    if not (finite := np.isfinite(rows.values)).all():
+        entry = finite.argmin()
+        sample = np.searchsorted(rows.starts, entry, side="right") - 1
+        raise _not_finite(name, sample, rows.indices[entry], rows.values[entry])
+    return scipy.sparse.csr_array(rows.for_scipy(), (len(rows.starts) - 1, inputs)), leading
+
+
+def _check_finite(rows: NDArray[Any], name: str) -> None:
+    step = max(1, _VALUES_AT_ONCE // rows.shape[1])
+    for first in range(0, len(rows) if rows.dtype.kind == "f" else 0, step):
+        with np.errstate(over="ignore"):
+            block = rows[first : first + step].astype(np.float32, copy=False)
+        if not np.isfinite(block).all():
+            sample, column = np.argwhere(~np.isfinite(block))[0]
+            raise _not_finite(name, first + sample, column, block[sample, column])
+
+
+def _not_finite(name: str, sample: Any, column: Any, value: Any) -> ValueError:
+    return ValueError(
+        f"{name}[{sample}, {column}] is {value} in float32; fill in or remove what is not finite"
+    )
+
+
+def _checked_labels(y: Any, leading: tuple[int, ...], classes: int, name: str) -> Floats:
+    if classes > _MAX_CLASSES:
+        raise ValueError(f"the network has {classes:,} outputs; a cross-entropy takes 2**24")
+    if not scipy.sparse.issparse(y) and np.asarray(y).dtype.kind in "OSU":
+        raise TypeError(
+            f"{name} must hold the classes' numbers, not names; "
+            f"np.unique({name}, return_inverse=True) numbers them"
+        )
+    labels = as_real(y, name)
+    if labels.shape not in (leading, (*leading, 1)):
+        raise ValueError(
+            f"{name} has shape {labels.shape}, and should hold one label for each of {leading} "
+            f"samples. For one-hot rows pass {name}.argmax(-1); to fit values, loss='squared_error'"
+        )
+    labels = labels.ravel().astype(np.float64)
+    valid = (labels >= 0) & (labels < classes) & (labels == np.floor(labels))
+    if not valid.all():
+        raise ValueError(
+            f"{name}[{valid.argmin()}] is {labels[valid.argmin()]:.15g}, but a label is a whole "
+            f"number from 0 to {classes - 1}. To fit values, pass loss='squared_error'"
+        )
+    return labels.astype(np.float32)
+
+
+def _checked_values(y: Any, leading: tuple[int, ...], outputs: int, name: str) -> Floats:
+    with np.errstate(over="ignore"):
+        values = as_floats(y.toarray() if scipy.sparse.issparse(y) else y, name)
+    if values.shape != (*leading, outputs) and (outputs > 1 or values.shape != leading):
+        raise ValueError(
+            f"{name} has shape {values.shape}, and the outputs have {(*leading, outputs)}"
+        )
+    values = values.reshape(-1, outputs)
+    _check_finite(values, name)
+    return values

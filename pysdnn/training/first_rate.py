@@ -1,0 +1,41 @@
+"""Chooses the learning rate, where the caller has not."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from pysdnn.training.backends import Trainer, make_lesson
+from pysdnn.training.examples import Examples
+from pysdnn.training.settings import Settings
+
+ADAM_RATE = 0.002
+
+_SGD_RATES = [mantissa * 10.0**-power for power in range(1, 17) for mantissa in (1, 0.3)]
+_TRIAL_STEPS = 24
+_MARGIN = 2  # a trial runs this much faster than the rate that it vouches for
+_TOLERATED_RISE = 4
+
+
+def stable_sgd_rate(
+    settings: Settings, examples: Examples, rng: np.random.Generator, fresh: Callable[[], Trainer]
+) -> float:
+    """Return the highest rate, from 0.1 down, at which a short trial's loss does not shoot up.
+
+    SGD's limit depends on the scale of the data and the width of the network, so no fixed rate
+    serves both images and a regression.
+    """
+    batches = rng.integers(len(examples), size=(_TRIAL_STEPS, settings.batch_size))
+    for rate in _SGD_RATES:
+        trainer, limit = fresh(), None
+        step = settings.steps(0, settings.batch_size, np.array([_MARGIN * rate]))
+        for numbers in batches:
+            lesson = make_lesson(examples, numbers, step)
+            trainer.submit(lesson)
+            with np.errstate(all="ignore"):
+                loss = float(trainer.collect()[0][0] @ lesson.scales)
+            limit = limit or _TOLERATED_RISE * max(loss, examples.guessing_loss())
+            if not loss <= limit:
+                break
+        else:
+            return rate
+    raise ValueError("the loss grows at any learning rate; scale x and y to about unit size")

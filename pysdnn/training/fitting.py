@@ -1,0 +1,65 @@
+"""Trains a network's weights and biases, and leaves its wiring as it is."""
+
+from collections.abc import Callable
+from typing import Any
+
+from pysdnn.model import Network
+from pysdnn.training.results import Result
+from pysdnn.training.run import Run
+from pysdnn.training.settings import Settings
+
+_USUAL_EPOCHS = 10
+
+
+def train(
+    net: Network,
+    x: Any,
+    y: Any,
+    *,
+    loss: str = "cross_entropy",
+    optimizer: str = "sgd",
+    learning_rate: float | None = None,
+    momentum: float = 0.9,
+    weight_decay: float = 2e-4,
+    schedule: str | Callable[[float], float] | None = "cosine",
+    epochs: int | None = None,
+    batch_size: int = 128,
+    class_weight: Any = None,
+    validation: tuple[Any, Any] | None = None,
+    patience: int | None = None,
+    rng: Any = None,
+    device: str = "auto",
+    threads: int | None = None,
+    progress: bool = False,
+) -> Result:
+    """Train a copy of a network. Time and memory follow its edges, and no edge is added or lost.
+
+    Args:
+        net: Where to start, such as a `random_network`.
+        x: The samples, dense or SciPy sparse, on the host.
+        y: Each sample's class, from 0. For a squared error, its target outputs.
+        loss: "cross_entropy", taken before any softmax, or "squared_error".
+        optimizer: "sgd" or "adam", each with PyTorch's arithmetic.
+        learning_rate: By default 0.002 for Adam, and for SGD the highest stable rate up to 0.1.
+        momentum: SGD's, or Adam's first beta.
+        weight_decay: The multiple of each weight and bias that is added to its gradient.
+        schedule: "cosine", "linear" or "constant", or a function from the fraction of the steps
+            done to a factor on the learning rate.
+        epochs: By default 10, or more for a small data set.
+        batch_size: The samples in a step.
+        class_weight: "balanced", one weight a class, or a mapping from classes to weights.
+        validation: Samples and targets that are scored after each epoch.
+        patience: Stop after this many epochs without a lower validation loss, and return the best.
+        rng: A seed or a NumPy generator, for the order of the samples.
+        device: "cpu", "cuda", "cuda:N", or "auto" for a usable GPU when the work is large.
+        threads: The most CPU threads to use. The result does not depend on it.
+        progress: Show a progress bar on standard error.
+    """
+    settings = Settings(
+        *(loss, optimizer, learning_rate, momentum, weight_decay, schedule, epochs, batch_size),
+        *(class_weight, validation, patience, rng, device, threads, progress),
+    )
+    run = Run(net, x, y, settings, _USUAL_EPOCHS)
+    with run.running("training"):
+        run.advance(run.total_steps)
+    return run.result()

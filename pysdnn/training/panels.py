@@ -1,0 +1,115 @@
+"""A network in training, packed into panels over one flat array of parameters.
+
+The kernels of both backends read this form. `values[0]` holds each layer's weights, in the order of
+its panels and with their padding, and then its biases. The optimiser's rows are laid out alike.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pysdnn.arrays import Compressed, Floats
+from pysdnn.core import ACTIVATIONS, PackedLayer
+from pysdnn.training.edges import Edges
+
+_ALIGNMENT = 16  # floats: a cache line, and more than the widest panel
+_MAX_PARAMETERS = 2**32  # the kernels number them in 32 bits
+
+# For each layer, each edge's group, numbered within the layer. None exempts the layer.
+Grouping = Sequence[NDArray[np.integer] | None]
+
+
+class PanelLayer(NamedTuple):
+    """The arrays of core/panel.h, but for the weights and biases, which are located."""
+
+    shape: tuple[int, int]
+    panels: NDArray[np.void]
+    inputs: NDArray[np.uint32]
+    outputs: NDArray[np.int32]
+    first_weight: int
+    first_bias: int
+    activation: int
+    cap: float
+    slots: NDArray[np.int64]  # each edge's place among all the parameters
+
+
+class Model:
+    """The one mutable copy of a network's parameters.
+
+    Attributes:
+        edge_mask: 0 at padding and otherwise 1, or None where there is no padding.
+        group_sets: For each grouping, the groups' starts and their members' places.
+    """
+
+    def __init__(
+        self, layers: Sequence[Edges], groupings: Sequence[Grouping] = (), *, logits: bool = False
+    ) -> None:
+        """With `logits`, the last layer's activation and cap are left to the loss."""
+        self.layers: list[PanelLayer] = []
+        self.edges, size, padded = list(layers), 0, False
+        for edges in layers:
+            bare = logits and len(self.layers) == len(layers) - 1
+            layer, weight_count = _pack(
+                replace(edges, activation=None, cap=None) if bare else edges, size
+            )
+            self.layers.append(layer)
+            size = _aligned(layer.first_bias + edges.shape[1])
+            padded |= weight_count > len(edges)
+        if size > _MAX_PARAMETERS:
+            raise ValueError(f"the network has {size:,} weights, and training takes at most 2**32")
+
+        self.values: Floats = np.zeros((len(layers[0].weights), size), np.float32)
+        self.edge_mask: Floats | None = np.zeros(size, np.float32) if padded else None
+        for edges, layer in zip(layers, self.layers, strict=True):
+            for row, weights, biases in zip(self.values, edges.weights, edges.biases, strict=True):
+                row[layer.slots], row[_bias_places(layer)] = weights, biases
+            if self.edge_mask is not None:
+                self.edge_mask[layer.slots] = self.edge_mask[_bias_places(layer)] = 1
+        self.group_sets = [self._group_set(grouping) for grouping in groupings]
+
+    def unpacked(self, values: Floats | None = None) -> list[Edges]:
+        """Return a copy of the parameters, or of an earlier copy of `values`, edge by edge."""
+        rows = self.values if values is None else values
+        return [
+            replace(
+                edges, weights=rows.take(layer.slots, 1), biases=rows.take(_bias_places(layer), 1)
+            )
+            for edges, layer in zip(self.edges, self.layers, strict=True)
+        ]
+
+    def _group_set(self, grouping: Grouping) -> tuple[NDArray[np.int64], NDArray[np.uint32]]:
+        sizes: list[Any] = [[0]]
+        members: list[Any] = [np.empty(0, np.uint32)]
+        for groups, layer in zip(grouping, self.layers, strict=True):
+            if groups is not None:
+                counts = np.bincount(groups)
+                sizes.append(counts[counts > 0])
+                members.append(layer.slots[np.argsort(groups, kind="stable")].astype(np.uint32))
+        return np.cumsum(np.concatenate(sizes), dtype=np.int64), np.concatenate(members)
+
+
+def _aligned(count: int) -> int:
+    return -(-count // _ALIGNMENT) * _ALIGNMENT
+
+
+def _bias_places(layer: PanelLayer) -> NDArray[np.int64]:
+    return layer.first_bias + np.argsort(layer.outputs)
+
+
+def _pack(edges: Edges, first_weight: int) -> tuple[PanelLayer, int]:
+    by_output = Compressed(edges.starts, edges.inputs, np.ascontiguousarray(edges.weights[0]))
+    packed = PackedLayer(
+        edges.shape[0], by_output, np.ascontiguousarray(edges.biases[0]), None, math.inf
+    )
+    panels, inputs, slots = packed.read_panels()
+    layer = PanelLayer(
+        *(edges.shape, panels, inputs, packed.output_order()),
+        *(first_weight, _aligned(first_weight + packed.weight_count)),
+        *(ACTIVATIONS[edges.activation], math.inf if edges.cap is None else edges.cap),
+        slots + first_weight,
+    )
+    return layer, packed.weight_count

@@ -1,0 +1,129 @@
+"""Removes the weakest groups of edges."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pysdnn.model import Network, check_network
+from pysdnn.training import checks
+from pysdnn.training.edges import Edges, Mask, as_network
+from pysdnn.training.groups import Ranks, Width, edge_ranks, group_widths
+
+LEAST_SHARE = 0.9  # of a budget that must be used
+
+
+class Budget(NamedTuple):
+    """The most edges that some of the layers may have together."""
+
+    layers: range
+    edges: int
+
+
+def prune(
+    net: Network,
+    *,
+    keep: float | Sequence[float],
+    groups: str | Sequence[str] = "weight",
+    block_size: int = 4,
+) -> Network:
+    """Return a network with only the strongest edges. Its shapes and other values are unchanged.
+
+    Args:
+        net: The network to prune, which is unchanged.
+        keep: The fraction of the edges that remain, ranked across the layers so that none is wiped
+            out. Or one fraction a layer. The result has from 0.9 times that many to that many.
+        groups: What stays or goes as one: each "weight"; each "block" of edges from one input to
+            `block_size` consecutive outputs; or each "neuron" that a layer reads. Or one a layer.
+        block_size: The outputs in a block.
+    """
+    check_network(net)
+    budgets, widths = budgets_of(net, keep), group_widths(groups, block_size, len(net.layers))
+    layers = [Edges.of(layer) for layer in net.layers]
+    kept = meeting(budgets, layers, edge_ranks(layers, widths), lambda masks: masks)
+    return as_network([e.only(m) for e, m in zip(layers, kept, strict=True)], net.input_shape)
+
+
+def budgets_of(net: Network, keep: Any) -> list[Budget]:
+    """Return one budget for the whole network, or one a layer."""
+    count = len(net.layers)
+    spans = [range(n, n + 1) for n in range(count)] if checks.is_list(keep) else [range(count)]
+    budgets = []
+    for span, share in zip(spans, checks.each_layer(keep, "keep", len(spans)), strict=True):
+        sizes = [net.layers[number].nnz for number in span]
+        edges = math.floor(checks.fraction(share, "keep") * sum(sizes) * (1 + 1e-12))
+        if edges < np.count_nonzero(sizes):
+            raise ValueError(
+                f"keep is {share}, which leaves {edges} of {sum(sizes):,} edges: not one a layer"
+            )
+        budgets.append(Budget(span, edges))
+    return budgets
+
+
+def within(limit: int, ranks: Sequence[Ranks]) -> float:
+    """Return the lowest cut, above which at most `limit` of the ranks lie."""
+    pooled = np.concatenate(ranks)
+    beyond = len(pooled) - limit - 1
+    return -1.0 if beyond < 0 else float(np.partition(pooled, beyond)[beyond])
+
+
+def meeting(
+    budgets: Sequence[Budget],
+    layers: Sequence[Edges],
+    ranks: Sequence[Ranks],
+    tidy: Callable[[list[Mask]], list[Mask]],
+) -> list[Mask]:
+    """Return the edges to keep. `tidy` takes away those that the loss of others makes useless.
+
+    Whole groups are kept if that uses enough of a budget. Otherwise one more is, and single edges
+    are taken off.
+    """
+    kept = [np.ones(len(edges), bool) for edges in layers]
+    for budget in budgets:
+        kept, over = _cut(budget, kept, ranks, tidy)
+        wiped_out = any(over[n].any() and not kept[n].any() for n in range(len(layers)))
+        if wiped_out or _used(budget, kept) < LEAST_SHARE * budget.edges:
+            singly = [np.zeros(len(edges)) for edges in layers]
+            left = [edges.only(mask) for edges, mask in zip(layers, over, strict=True)]
+            for rank, mask, found in zip(singly, over, _single_ranks(left), strict=True):
+                rank[mask] = found
+            kept, over = _cut(budget, over, singly, tidy)
+            if _used(budget, kept) < LEAST_SHARE * budget.edges:  # one edge held up many others
+                kept, _ = _cut(budget, over, singly, lambda masks: masks)
+    return kept
+
+
+def _single_ranks(layers: Sequence[Edges]) -> list[Ranks]:
+    """Equal weights in different layers must not tie, or a cut could not part them."""
+    widths: list[Width] = [1] * len(layers)
+    return [rank * (1 - 1e-12 * n) for n, rank in enumerate(edge_ranks(layers, widths))]
+
+
+def _used(budget: Budget, kept: Sequence[Mask]) -> int:
+    return sum(int(np.count_nonzero(kept[number])) for number in budget.layers)
+
+
+def _cut(
+    budget: Budget,
+    start: list[Mask],
+    ranks: Sequence[Ranks],
+    tidy: Callable[[list[Mask]], list[Mask]],
+) -> tuple[list[Mask], list[Mask]]:
+    """Return the most edges that fit the budget, and the fewest that do not, by bisection."""
+    cuts = np.unique(np.concatenate([[-1.0], *(ranks[n][start[n]] for n in budget.layers)]))
+
+    def above(place: int) -> list[Mask]:
+        cut = cuts[place]
+        return tidy(
+            [m & (ranks[n] > cut) if n in budget.layers else m for n, m in enumerate(start)]
+        )
+
+    too_low, enough = -1, len(cuts) - 1
+    while enough - too_low > 1:
+        middle = (too_low + enough) // 2
+        if _used(budget, above(middle)) <= budget.edges:
+            enough = middle
+        else:
+            too_low = middle
+    return above(enough), above(max(too_low, 0))

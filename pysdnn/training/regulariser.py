@@ -1,0 +1,172 @@
+"""FSSL's first two phases: the group lasso, with groups dropped as it goes, and the last cut."""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pysdnn.training import compaction, groups, pruning
+from pysdnn.training.edges import Edges, Mask, count_edges
+from pysdnn.training.groups import Ranks, Width
+from pysdnn.training.panels import Grouping
+from pysdnn.training.run import Run
+
+_SETTLING_SHARE = 0.1  # of the steps, because an untrained network has no weak groups yet
+_ROUNDS = 12
+_PULL = 0.5  # a round takes this share of a doomed group's norm off every group
+_STEPS_A_SHRINK = 8  # the proximal step's loads are scattered, and would cost a third of each step
+
+# For forming blocks in an unstructured network.
+_WELL_FILLED = 0.75
+_NARROWING_SHARE = 0.25
+_NARROWING_ROUNDS = 4
+_DENSE_TO_BUDGET = 7
+
+
+class Regulariser:
+    """Takes a run's network down to its budgets."""
+
+    def __init__(
+        self, run: Run, budgets: Sequence[pruning.Budget], widths: Sequence[Width]
+    ) -> None:
+        self._run, self._budgets, self._widths = run, budgets, widths
+
+    def regularise(self, steps: int) -> list[Edges]:
+        """Take that many steps, which end close to the budgets."""
+        run, widths = self._run, self._widths
+        run.advance(int(_SETTLING_SHARE * steps))
+        layers = run.layers()
+        if self._should_narrow(layers):
+            layers = self._narrowed(layers, int(_NARROWING_SHARE * steps))
+        layers = list(map(_in_whole_blocks, layers, widths))
+        sizes = [count_edges([layers[n] for n in budget.layers]) for budget in self._budgets]
+
+        def by_edges(layers: list[Edges], to_go: float) -> list[Mask]:
+            ranks, kept = _ranks(layers, widths), []
+            for (span, budget), size in zip(self._budgets, sizes, strict=True):
+                own = [ranks[number] for number in span]
+                cut = pruning.within(budget + math.ceil((size - budget) * to_go), own)
+                kept += [rank >= cut for rank in own]
+            return kept
+
+        for length, to_go in _rounds(steps - run.done, _ROUNDS):
+            layers = self._penalised(layers, widths, by_edges(layers, to_go), length)
+            smaller = _cut(layers, widths, by_edges(layers, to_go)) if to_go else layers
+            layers = smaller if self._uses_budgets(smaller) else layers
+        return layers
+
+    def compact(self) -> list[Edges]:
+        """Cut to the budgets exactly, and go on without a penalty."""
+        layers, widths = self._run.layers(), self._widths
+        ranks, tidy = _ranks(layers, widths), functools.partial(compaction.useful, layers, widths)
+        smaller = _cut(layers, widths, pruning.meeting(self._budgets, layers, ranks, tidy))
+        if not self._uses_budgets(smaller):  # in a tiny network, one neuron can be a tenth of it
+            kept = pruning.meeting(self._budgets, layers, ranks, lambda masks: masks)
+            smaller = list(map(Edges.only, layers, kept))
+        self._run.continue_with(smaller)
+        return smaller
+
+    def _uses_budgets(self, layers: Sequence[Edges]) -> bool:
+        return all(
+            count_edges([layers[n] for n in span]) >= pruning.LEAST_SHARE * budget
+            for span, budget in self._budgets
+        )
+
+    def _penalised(
+        self, layers: list[Edges], widths: Sequence[Width], staying: Sequence[Mask], steps: int
+    ) -> list[Edges]:
+        """Train under a group lasso whose strength is set by the groups that are due to go.
+
+        That is measured in the weights themselves, so it suits any loss, optimiser and rate.
+        """
+        shrinks = max(1, steps / _STEPS_A_SHRINK)
+        pull = _PULL * _median_norm_of_the_rest(layers, widths, staying) / shrinks
+        self._run.continue_with(layers, _groupings(layers, widths))
+        self._run.advance(steps, lambda step: pull if step % _STEPS_A_SHRINK == 0 else 0)
+        return self._run.layers()
+
+    def _should_narrow(self, layers: list[Edges]) -> bool:
+        """Scattered edges would make blocks that are mostly new, and several times as many."""
+        blocked = [(e, w) for e, w in zip(layers, self._widths, strict=True) if w and w > 1]
+        whole = count_edges(list(itertools.starmap(_in_whole_blocks, blocked)))
+        scattered = count_edges([edges for edges, _ in blocked]) < _WELL_FILLED * whole
+        return scattered and len(layers) > 1 and len(self._budgets) == 1
+
+    def _narrowed(self, layers: list[Edges], steps: int) -> list[Edges]:
+        """Drop neurons until the rest, fully connected, are few enough. Then connect them."""
+        neurons, budget = [None] * len(layers), self._budgets[0].edges
+        goal = max(min(_DENSE_TO_BUDGET * budget, count_edges(layers)), 2 * budget)
+        start = _size_if_dense(layers)
+
+        def by_neurons(layers: list[Edges], to_go: float) -> list[Mask]:
+            ranks = [np.sort(rank[rank > 0]) for rank in groups.neuron_ranks(layers)]
+            cuts = np.unique(np.concatenate(ranks))
+            counts = [len(rank) - np.searchsorted(rank, cuts) for rank in ranks]
+            too_many = _products([*counts, layers[-1].shape[1]]) > goal * (start / goal) ** to_go
+            cut = cuts[min(int(too_many.sum()), len(cuts) - 1)]
+            return [rank >= cut for rank in groups.edge_ranks(layers, neurons)]
+
+        for length, to_go in _rounds(steps, _NARROWING_ROUNDS):
+            layers = self._penalised(layers, neurons, by_neurons(layers, to_go), length)
+            smaller = _cut(layers, neurons, by_neurons(layers, to_go))
+            layers = smaller if _size_if_dense(smaller) >= budget else layers
+        return [edges.with_whole_blocks(edges.shape[1]) for edges in layers]
+
+
+def _rounds(steps: int, count: int) -> list[tuple[int, float]]:
+    """Return each round's steps, and the share of the way that is left after it.
+
+    The schedule is cubic: most groups go early, while the network can still recover.
+    """
+    ends = [steps * number // count for number in range(count + 1)]
+    return [(ends[n] - ends[n - 1], (1 - n / count) ** 3) for n in range(1, count + 1)]
+
+
+def _in_whole_blocks(edges: Edges, width: Width) -> Edges:
+    return edges.with_whole_blocks(width) if width and width > 1 else edges
+
+
+def _products(sizes: Sequence[Any]) -> Any:
+    return sum(a * b for a, b in itertools.pairwise(sizes))
+
+
+def _size_if_dense(layers: Sequence[Edges]) -> int:
+    return int(_products([*(edges.inputs_read for edges in layers), layers[-1].shape[1]]))
+
+
+def _cut(layers: Sequence[Edges], widths: Sequence[Width], kept: Sequence[Mask]) -> list[Edges]:
+    return compaction.compacted(list(map(Edges.only, layers, kept)), widths)
+
+
+def _ranks(layers: Sequence[Edges], widths: Sequence[Width]) -> list[Ranks]:
+    """A block's outputs can only go together, so each keeps its best group until they all do."""
+    ranks = groups.edge_ranks(layers, widths)
+    for after, rank, width in zip(layers[1:], ranks[1:], widths, strict=False):
+        if width and width > 1:
+            best = np.zeros(-(-after.shape[0] // width) * width)
+            np.maximum.at(best, after.inputs, rank)
+            is_best = rank == best[after.inputs]
+            rank[is_best] = best.reshape(-1, width).max(axis=1)[after.inputs[is_best] // width]
+    return ranks
+
+
+def _groupings(layers: Sequence[Edges], widths: Sequence[Width]) -> list[Grouping]:
+    """A layer's own groups, and the edges into each neuron that the next layer may drop."""
+    own = list(map(groups.group_numbers, layers, widths))
+    into = [None if width else e.outputs for e, width in zip(layers, widths[1:], strict=False)]
+    return [own, [*into, None]] if None in widths[1:] else [own]
+
+
+def _median_norm_of_the_rest(
+    layers: Sequence[Edges], widths: Sequence[Width], staying: Sequence[Mask]
+) -> float:
+    norms = []
+    for edges, width, mask in zip(layers, widths, staying, strict=True):
+        numbers = groups.group_numbers(edges, width)
+        going = (np.bincount(numbers, mask) == 0) & (np.bincount(numbers) > 0)
+        norms.append(np.sqrt(groups.squared_norms(edges, numbers)[going]))
+    pooled = np.concatenate(norms)
+    return float(np.median(pooled)) if len(pooled) else 0.0

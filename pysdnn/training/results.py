@@ -1,0 +1,70 @@
+"""What training returns."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pysdnn.model import Network
+
+
+class Epoch(NamedTuple):
+    """One pass over the samples. An error is the share of wrong classes, or the squared error.
+
+    The training figures are means over the epoch's steps, each taken before its update.
+    """
+
+    epoch: int  # from 1
+    loss: float
+    error: float
+    validation_loss: float | None
+    validation_error: float | None
+    learning_rate: float  # at the epoch's first step
+    edges: int
+    seconds: float
+
+
+class Phase(NamedTuple):
+    """The network at the end of one of FSSL's phases."""
+
+    name: str
+    seconds: float
+    edges: int
+    neurons: tuple[int, ...]  # the inputs that are read, and then each layer's outputs
+    error: float  # on the validation samples if there are any, and otherwise on the training ones
+
+
+@dataclass(frozen=True)
+class Result:
+    """A trained network, and how it came about.
+
+    Attributes:
+        best_epoch: The epoch that `network` comes from: with `patience` the one with the lowest
+            validation loss, and otherwise the last.
+        phases: FSSL's, after a first entry for the network that it was given.
+        compression: The given network's edges divided by the result's.
+    """
+
+    network: Network
+    history: tuple[Epoch, ...]
+    best_epoch: int
+    device: str
+    seconds: float
+    phases: tuple[Phase, ...] = ()
+    compression: float = 1.0
+
+    def __repr__(self) -> str:
+        best = self.history[self.best_epoch - 1]
+        kind, error = "training", best.error
+        if best.validation_error is not None:
+            kind, error = "validation", best.validation_error
+        return (
+            f"Result({self.network.nnz:,} edges, {kind} error {error:.4g} at epoch "
+            f"{self.best_epoch} of {len(self.history)}, {self.seconds:.3g} s on {self.device})"
+        )
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during training. `result` holds the last finished epoch, or is None before one."""
+
+    def __init__(self, result: Result | None) -> None:
+        super().__init__()
+        self.result = result

@@ -1,0 +1,86 @@
+"""FSSL: learns a small network with a structure that is fast to run.
+
+It regularises with a group lasso while dropping the weakest groups, compacts, and fine-tunes.
+docs/training.md gives the method, and says which parts are reconstructions.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pysdnn.model import Network, check_network
+from pysdnn.training import pruning
+from pysdnn.training.edges import Edges, count_edges
+from pysdnn.training.groups import group_widths
+from pysdnn.training.regulariser import Regulariser
+from pysdnn.training.results import Phase, Result
+from pysdnn.training.run import Run
+from pysdnn.training.settings import Settings
+
+_USUAL_EPOCHS = 30
+_REGULARISED_SHARE = 0.6  # of the steps
+
+
+def fssl(
+    net: Network,
+    x: Any,
+    y: Any,
+    *,
+    keep: float | Sequence[float],
+    groups: str | Sequence[str] = "block",
+    block_size: int = 4,
+    loss: str = "cross_entropy",
+    optimizer: str = "sgd",
+    learning_rate: float | None = None,
+    momentum: float = 0.9,
+    weight_decay: float = 2e-4,
+    schedule: str | Callable[[float], float] | None = "cosine",
+    epochs: int | None = None,
+    batch_size: int = 128,
+    class_weight: Any = None,
+    validation: tuple[Any, Any] | None = None,
+    patience: int | None = None,
+    rng: Any = None,
+    device: str = "auto",
+    threads: int | None = None,
+    progress: bool = False,
+) -> Result:
+    """Learn a smaller, faster network from a dense or sparse one, trained or not.
+
+    `keep`, `groups` and `block_size` are as for `prune`, and the rest as for `train`, except that
+    `epochs` covers all the phases and is 30 by default, and that `patience` watches only the
+    fine-tuning. Hidden neurons may be removed, and to form blocks edges may be added.
+    """
+    check_network(net)
+    budgets = pruning.budgets_of(net, keep)
+    widths = group_widths(groups, block_size, len(net.layers))
+    settings = Settings(
+        *(loss, optimizer, learning_rate, momentum, weight_decay, schedule, epochs, batch_size),
+        *(class_weight, validation, patience, rng, device, threads, progress),
+    )
+    run = Run(net, x, y, settings, _USUAL_EPOCHS)
+    regulariser, phases = Regulariser(run, budgets, widths), []
+
+    def phase(name: str, work: Callable[[], list[Edges]]) -> None:
+        start = time.perf_counter()
+        layers = work()
+        seconds = time.perf_counter() - start
+        neurons = layers[0].inputs_read, *(edges.shape[1] for edges in layers)
+        _, error = run.score(layers, run.validation or run.examples)
+        phases.append(Phase(name, seconds, count_edges(layers), neurons, error))
+
+    def fine_tune() -> list[Edges]:
+        run.watches_validation = True
+        run.advance(run.total_steps)
+        return run.final_layers()
+
+    run.watches_validation = False
+    with run.running("fssl"):
+        phase("start", run.layers)
+        phase(
+            "regularise", lambda: regulariser.regularise(int(_REGULARISED_SHARE * run.total_steps))
+        )
+        phase("compact", regulariser.compact)
+        phase("fine-tune", fine_tune)
+    return replace(run.result(), phases=tuple(phases))
