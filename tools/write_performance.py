@@ -135,6 +135,34 @@ def accelerate_table(cases: list[Case]) -> str:
     return markdown(["Tokens", "Accelerated", "Dense", "Speed-up", "Largest logit error"], rows)
 
 
+def steps_table(cases: list[Case]) -> str:
+    """A training step against the peers'."""
+    peers = ("PyTorch masked", "SparseProp", "SciPy")
+    rows = (
+        [case["groups"], duration(case["seconds"]["pysdnn"] / case["steps"]), *(ratio(case, p) for p in peers)]
+        for case in cases
+    )
+    return markdown(["Groups", "Step", *peers], rows)
+
+
+def fssl_table(cases: list[Case]) -> str:
+    """What FSSL reaches."""
+    rows = (
+        [
+            *(case[name] for name in ("data", "start", "method")),
+            *(f"{case['edges']:,}", case["neurons"], case["error"], duration(case["training"])),
+        ]
+        for case in cases
+    )
+    return markdown(["Data", "Start", "Groups", "Edges", "Neurons", "Test error", "Training"], rows)
+
+
+def shrunk_table(cases: list[Case]) -> str:
+    """One trained network's inference against another's."""
+    rows = ([c["what"], duration(c["seconds"]["pysdnn"]), ratio(c, "other")] for c in cases)
+    return markdown(["Networks", "Time", "Times as fast"], rows)
+
+
 def gpu_table(cases: list[Case]) -> str:
     """The GPU against its two peers."""
     rows = (
@@ -154,6 +182,9 @@ TABLES = {
     "rates": rates_table,
     "costs": costs_table,
     "accelerate": accelerate_table,
+    "steps": steps_table,
+    "fssl": fssl_table,
+    "shrunk": shrunk_table,
     "gpu": gpu_table,
 }
 

@@ -43,6 +43,8 @@ def draw_patterns(net: Network, path: Path) -> None:
 
 def draw_history(result: Result, path: Path) -> None:
     """Draw each epoch's error against its edges, and against its number."""
+    from matplotlib import ticker
+
     figure, history = _new_figure(9, 3.8), result.history
     by_edges, by_epoch = figure.subplots(1, 2, sharey=True)
     series: dict[str, list[Any]] = {
@@ -55,6 +57,9 @@ def draw_history(result: Result, path: Path) -> None:
             by_epoch.plot([epoch.epoch for epoch in history], errors, ".-")
     by_edges.set(xlabel="edges", ylabel="error", xscale="log", ylim=(0, None))
     by_edges.invert_xaxis()
+    by_edges.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+    by_edges.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
+    by_edges.xaxis.set_minor_formatter(ticker.NullFormatter())
     by_edges.legend()
     by_epoch.set(xlabel="epoch")
     by_epoch.locator_params(axis="x", integer=True)

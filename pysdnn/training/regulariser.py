@@ -144,12 +144,15 @@ def _cut(layers: Sequence[Edges], widths: Sequence[Width], kept: Sequence[Mask])
 def _ranks(layers: Sequence[Edges], widths: Sequence[Width]) -> list[Ranks]:
     """A block's outputs can only go together, so each keeps its best group until they all do."""
     ranks = groups.edge_ranks(layers, widths)
-    for after, rank, width in zip(layers[1:], ranks[1:], widths, strict=False):
+    for number in reversed(range(1, len(layers))):
+        inputs, rank, width = layers[number].inputs, ranks[number], widths[number - 1]
         if width and width > 1:
-            best = np.zeros(-(-after.shape[0] // width) * width)
-            np.maximum.at(best, after.inputs, rank)
-            is_best = rank == best[after.inputs]
-            rank[is_best] = best.reshape(-1, width).max(axis=1)[after.inputs[is_best] // width]
+            best = np.zeros(-(-layers[number].shape[0] // width) * width)
+            np.maximum.at(best, inputs, rank)
+            is_best, of_blocks = rank == best[inputs], best.reshape(-1, width).max(axis=1)
+            rank[is_best] = of_blocks[inputs[is_best] // width]
+            into = of_blocks[layers[number - 1].outputs // width]
+            ranks[number - 1] = np.minimum(ranks[number - 1], into)
     return ranks
 
 

@@ -151,7 +151,7 @@ def test_fssl_meets_keep_and_keeps_the_accuracy(blobs, kind, density):
     assert (
         last.error == np.mean(pysdnn.infer(small, validation[0]).argmax(1) != validation[1]) < 0.07
     )
-    assert all(weight.any(axis=1).mean() > 0.9 for weight in patterns(small)[1:])
+    assert all(weight.any(axis=1).mean() > 0.7 for weight in patterns(small)[1:])
     assert kind != "block" or all(map(has_whole_blocks, patterns(small)))
 
 

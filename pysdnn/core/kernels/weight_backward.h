@@ -14,23 +14,41 @@ typedef struct {
     int lanes;
 } span;
 
+// Adds `vectors` vectors of samples to the sums. The next block's rows are asked for meanwhile.
+VEC_FUNCTION void add_samples(vec sums[LANES], const float *x, const float *dy,
+                              const uint32_t *inputs, const int32_t *neurons, const int outputs,
+                              const int vectors) {
+    const int depth = LANES / outputs;
+    vec gradients[SDNN_MAX_PANEL_WIDTH][MAX_STRIP_VECTORS];
+    UNROLLED_FOR (o, outputs) {
+        const float *row = dy + (int64_t)neurons[o] * TRAINING_TILE;
+        UNROLLED_FOR (v, vectors) gradients[o][v] = vec_load(row + v * LANES);
+    }
+    UNROLLED_FOR (k, depth) {
+        if (outputs > 1) prefetch_row(x + (int64_t)inputs[k + depth] * TRAINING_TILE, vectors);
+        const float *row = x + (int64_t)inputs[k] * TRAINING_TILE;
+        OPAQUE(row);
+        UNROLLED_FOR (v, vectors) {
+            vec input = vec_load(row + v * LANES);
+            UNROLLED_FOR (o, outputs)
+                sums[k * outputs + o] = vec_fma(input, gradients[o][v], sums[k * outputs + o]);
+        }
+    }
+}
+
 VEC_FUNCTION vec block_gradients(const span *over, const uint32_t *inputs, const int32_t *neurons,
                                  const int outputs) {
-    const int depth = LANES / outputs;
+    // The registers hold LANES sums, these vectors of each output's gradients, and a few more.
+    const int most = REGISTERS / 4 / outputs, vectors = most < 1 ? 1 : lesser(most, MAX_STRIP_VECTORS);
     vec sums[LANES];
     UNROLLED_FOR (i, LANES) sums[i] = vec_splat(0.0f);
     const float *x = over->x, *dy = over->dy;
     for (int left = over->lanes; left > 0; left -= TRAINING_TILE) {
-        ROLLED_FOR (int lane = 0; lane < lesser(left, TRAINING_TILE); lane += LANES) {
-            vec gradients[SDNN_MAX_PANEL_WIDTH];
-            UNROLLED_FOR (o, outputs)
-                gradients[o] = vec_load(dy + (int64_t)neurons[o] * TRAINING_TILE + lane);
-            UNROLLED_FOR (k, depth) {
-                vec input = vec_load(x + (int64_t)inputs[k] * TRAINING_TILE + lane);
-                UNROLLED_FOR (o, outputs)
-                    sums[k * outputs + o] = vec_fma(input, gradients[o], sums[k * outputs + o]);
-            }
-        }
+        int lane = 0, end = lesser(left, TRAINING_TILE);
+        ROLLED_FOR (; lane + vectors * LANES <= end; lane += vectors * LANES)
+            add_samples(sums, x + lane, dy + lane, inputs, neurons, outputs, vectors);
+        ROLLED_FOR (; vectors > 1 && lane < end; lane += LANES)
+            add_samples(sums, x + lane, dy + lane, inputs, neurons, outputs, 1);
         if (left <= TRAINING_TILE) break;
         x += over->x_tile;
         dy += over->dy_tile;
