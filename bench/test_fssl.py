@@ -104,7 +104,9 @@ def race_networks(race, record, folder, what, ours, other):
 def test_the_large_start_against_its_result(race, record, real_data):
     folder = real_data / "mnist"
     ours = fitted(folder, LARGE, "block", 0.1)[0].network
-    race_networks(race, record, folder, "The large network's result, against its start", ours, start_of(LARGE))
+    race_networks(
+        race, record, folder, "The large network's result, against its start", ours, start_of(LARGE)
+    )
 
 
 @pytest.mark.parametrize("keep", [0.1, 0.05, 0.025])
@@ -116,6 +118,8 @@ def test_blocks_against_unstructured(race, record, real_data, keep):
 
 def test_the_command(benchmark, record, tmp_path):
     command = [sys.executable, "-m", "pysdnn", "fssl", "--device", "cpu", "-o", tmp_path / "model"]
-    seconds, printed = benchmark.pedantic(timed, [lambda: subprocess.check_output(command, text=True)])
+    seconds, printed = benchmark.pedantic(
+        timed, [lambda: subprocess.check_output(command, text=True)]
+    )
     assert "10.0 times fewer" in printed
     record("costs", what="`pysdnn fssl`, with its defaults", figure=f"{seconds:.0f} s")

@@ -15,7 +15,9 @@ def test_step(race, record, groups):
     makers = {"PyTorch masked": training_peers.pytorch_masked, "SciPy": training_peers.scipy_csr}
     makers |= {"SparseProp": training_peers.sparseprop} if training_peers.HAS_SPARSEPROP else {}
     weights, losses = [layer.weight for layer in net.layers], []
-    forms = {name: [training_steps.repeated(make(weights, x, y), STEPS)] for name, make in makers.items()}
+    forms = {
+        name: [training_steps.repeated(make(weights, x, y), STEPS)] for name, make in makers.items()
+    }
     peers.use_threads(ALL_CORES)
 
     def check(name, loss):

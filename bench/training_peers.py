@@ -13,7 +13,6 @@ import torch
 from bench.peers import by_output
 from bench.training_steps import MOMENTUM, RATE
 
-
 HAS_SPARSEPROP = importlib.util.find_spec("sparseprop") is not None
 
 
@@ -48,7 +47,9 @@ def pytorch_masked(weights, x, y):
     """Masking each gradient in place is cheaper than torch.nn.utils.prune's masked product."""
     layers = _dense_layers(weights)
     masks = [(layer.weight != 0).float() for layer in layers]
-    return _stepper(layers, x, y, lambda: torch._foreach_mul_([n.weight.grad for n in layers], masks))
+    return _stepper(
+        layers, x, y, lambda: torch._foreach_mul_([n.weight.grad for n in layers], masks)
+    )
 
 
 def sparseprop(weights, x, y):

@@ -89,7 +89,8 @@ struct GradientPass {
 // dw[i][o] = sum over samples of x[i] dy[o], at the panels' weights only. A warp takes a segment,
 // and its lanes share the samples of the whole batch, so every sum has one fixed order. Wide panels
 // are bound by the FMA units, and one-output panels by L2.
-__global__ void __launch_bounds__(GRADIENT_WARPS *WARP, __CUDA_ARCH__ == 750 ? 2 : 3) // three spill there
+__global__ void __launch_bounds__(GRADIENT_WARPS *WARP,
+                                  __CUDA_ARCH__ == 750 ? 2 : 3) // three spill there
     weight_backward(const Segment *__restrict__ segments, unsigned segment_count,
                     const sdnn_panel *__restrict__ panels, const unsigned *__restrict__ inputs,
                     const int *__restrict__ outputs, const float *__restrict__ x,

@@ -34,7 +34,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    """Load `pysdnn.torch` on first use, because importing PyTorch takes seconds."""
-    if name == "torch":
-        return importlib.import_module("pysdnn.torch")
+    """Load the optional modules on first use. Importing PyTorch takes seconds."""
+    if name in ("streams", "torch"):
+        return importlib.import_module(f"pysdnn.{name}")
     raise AttributeError(f"module 'pysdnn' has no attribute {name!r}")

@@ -14,6 +14,7 @@ _MIN_GPU_WORK = 2**33
 _MIN_GPU_EDGES_A_VALUE = 16
 # Below this, a training step on the CPU is done before a GPU has launched its kernels.
 _MIN_GPU_WORK_A_STEP = 2**22
+_MAX_STREAMS = 128  # the kernels that a GPU can have resident
 
 
 def devices() -> list[str]:
@@ -68,6 +69,17 @@ def named_gpu(device: str) -> gpu.Gpu:
     if not match:
         raise ValueError(f"unknown device {device!r}; choose {choices}")
     return gpu.require_gpu(int(match[1] or 0))
+
+
+def forced_streams(streams: Any) -> int | None:
+    """Return the number of streams that a caller asks for, or None for "auto"."""
+    if isinstance(streams, str) and streams == "auto":
+        return None
+    if isinstance(streams, bool) or not hasattr(streams, "__index__"):
+        raise TypeError(f"streams must be 'auto' or a whole number, not {streams!r}")
+    if not 1 <= streams <= _MAX_STREAMS:
+        raise ValueError(f"streams is {streams}; pass 'auto', or from 1 to {_MAX_STREAMS}")
+    return operator.index(streams)
 
 
 def stream_handle(stream: Any) -> int:

@@ -139,7 +139,11 @@ def steps_table(cases: list[Case]) -> str:
     """A training step against the peers'."""
     peers = ("PyTorch masked", "SparseProp", "SciPy")
     rows = (
-        [case["groups"], duration(case["seconds"]["pysdnn"] / case["steps"]), *(ratio(case, p) for p in peers)]
+        [
+            case["groups"],
+            duration(case["seconds"]["pysdnn"] / case["steps"]),
+            *(ratio(case, p) for p in peers),
+        ]
         for case in cases
     )
     return markdown(["Groups", "Step", *peers], rows)

@@ -19,7 +19,7 @@ from pysdnn.training.settings import SCHEDULES
 # The options that go to the function under their own names, where they are given.
 _PASSED_ON = (
     *("loss", "optimizer", "learning_rate", "momentum", "weight_decay", "schedule", "epochs"),
-    *("batch_size", "class_weight", "patience", "device", "threads"),
+    *("batch_size", "class_weight", "patience", "device", "threads", "streams"),
 )
 
 
@@ -42,6 +42,7 @@ def add_options(parser: argparse.ArgumentParser, density: float = 0.1) -> None:
     add("--patience", type=int, metavar="N", help="epochs to wait for a lower held-out loss")
     add("--seed", type=shared.count, default=0, help="default 0")
     shared.add_device_options(parser)
+    parser.add_argument("--streams", type=int, metavar="N", help="CUDA streams (default: planned)")
 
 
 def run(options: argparse.Namespace) -> int:
@@ -96,6 +97,9 @@ def fit_and_save(
             shared.note(f"saved epoch {interrupted.result.best_epoch} as {options.output}")
         raise
     save(result.network, options.output)
+    if plan := result.concurrency:
+        kernels = f"{len(plan.kernels)} kernels a step"
+        print(f"{result.device}: {kernels} on {plan.streams} streams; limit: {plan.limit}")
     if options.plot:
         plots.draw_history(result, options.plot)
     return problem, result

@@ -26,8 +26,7 @@ cdef class CpuTrainer:
     cdef sdnn_trainer *trainer
     cdef sdnn_layer *layers
     cdef sdnn_group_set group_sets[2]
-    cdef object model
-    cdef readonly object gradients
+    cdef object model, gradients
     cdef list scores
 
     def __cinit__(self, model, objective, int batch_size, threads):
@@ -64,6 +63,11 @@ cdef class CpuTrainer:
         sdnn_trainer_free(self.trainer)
         free(self.layers)
 
+    @property
+    def plan(self):
+        """Only a GPU has streams."""
+        return None
+
     def submit(self, lesson):
         """Run a lesson's steps."""
         cdef sdnn_lesson samples
@@ -88,7 +92,7 @@ cdef class CpuTrainer:
         scores, self.scores = self.scores, []
         return scores
 
-    def read_back(self):
+    def read_back(self, rows):
         """The model's arrays are always up to date."""
 
     def close(self):

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator
 
 from pysdnn.gpu.compiler import cached_cubin
+from pysdnn.gpu.concurrency.pool import StreamPool
 from pysdnn.gpu.discovery import Gpu
 from pysdnn.gpu.driver import Context, Event, Kernel, MemoryPool, Module, Stream
 from pysdnn.gpu.sources import KERNEL_FOLDER, KERNELS
@@ -22,6 +23,7 @@ class Device:
     def __init__(self, gpu: Gpu) -> None:
         self.gpu = gpu
         self.context = Context(gpu.ordinal)
+        self.streams = StreamPool(self.context)
         self.lock = threading.RLock()
         self._kernels: dict[str, Kernel] = {}
         self._held: list[tuple[Event, object]] = []
@@ -45,10 +47,6 @@ class Device:
         with self.lock:
             self._results = self._results or MemoryPool(self.context, _RESERVED_RESULT_BYTES)
             return self._results
-
-    def new_stream(self) -> Stream:
-        """Create a stream that does not wait for the default one."""
-        return Stream(self.context)
 
     def borrow_stream(self, handle: int) -> Stream:
         """Wrap a caller's stream."""

@@ -80,6 +80,30 @@ def describe_device(int ordinal):
     return name, 10 * major + minor, *sizes, check(cuda.cuDeviceTotalMem(device), action)
 
 
+def multiprocessor_limits(int ordinal):
+    """Return a device's multiprocessors, and each one's threads, shared bytes, registers and blocks."""
+    action = f"querying cuda:{ordinal}"
+    device = check(cuda.cuDeviceGet(ordinal), action)
+    return tuple([
+        check(cuda.cuDeviceGetAttribute(attribute, device), action)
+        for attribute in (
+            Attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
+            Attribute.CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR,
+            Attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR,
+            Attribute.CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR,
+            Attribute.CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR,
+        )
+    ])
+
+
+def current_ordinal():
+    """Return the device of the thread's current context, or 0 if it has none."""
+    result = cuda.cuCtxGetDevice()
+    if result[0] == Status.CUDA_ERROR_INVALID_CONTEXT:
+        return 0
+    return int(check(result, "finding the current device"))
+
+
 @cython.final
 cdef class Context:
     """A device's primary context, which PyTorch and CuPy share. It is held for the process's life.
@@ -249,6 +273,25 @@ cdef class Stream(Resource):
     def zero(self, device_address, size):
         check(cuda.cuMemsetD8Async(device_address, 0, size, self.handle), "clearing memory")
 
+    @property
+    def handle_value(self):
+        return int(self.handle)
+
+    def capture(self, enqueue):
+        """Return what `enqueue(self)` puts on the stream, and on those that it forks, without running it."""
+        cdef Capture captured = Capture.__new__(Capture)
+        # A stricter mode would let a finaliser that frees memory on this thread spoil the capture.
+        mode = cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        check(cuda.cuStreamBeginCapture(self.handle, mode), "starting a capture")
+        try:
+            enqueue(self)
+        finally:
+            result = cuda.cuStreamEndCapture(self.handle)
+            if result[0] == Status.CUDA_SUCCESS:
+                captured.own(self.context, result[1], cuda.cuGraphDestroy)
+        check(result, "capturing a graph")
+        return captured
+
     def is_capturing(self):
         status = check(cuda.cuStreamIsCapturing(self.handle), "querying a stream")
         return status != cuda.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE
@@ -370,6 +413,10 @@ cdef class Launch:
         if result[0] != Status.CUDA_SUCCESS:
             check(result, f"launching {self.kernel.name}")
 
+    def describe(self):
+        """Return the kernel's name, blocks, threads, registers and shared bytes."""
+        return describe_launch(self.kernel.name, self.kernel.handle, self.shape)
+
     cdef as_node(self):
         node = cuda.CUDA_KERNEL_NODE_PARAMS()
         node.func = self.kernel.handle
@@ -379,14 +426,46 @@ cdef class Launch:
         return node
 
 
+cdef tuple describe_launch(str name, function, tuple shape):
+    kinds = cuda.CUfunction_attribute
+    registers, static_bytes = [
+        check(cuda.cuFuncGetAttribute(attribute, function), f"querying {name}")
+        for attribute in (kinds.CU_FUNC_ATTRIBUTE_NUM_REGS, kinds.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)
+    ]
+    blocks, threads = shape[0] * shape[1] * shape[2], shape[3] * shape[4] * shape[5]
+    return name, blocks, threads, registers, static_bytes + shape[6]
+
+
+@cython.final
+cdef class Capture(Resource):
+    """Work that was recorded from streams. Made by `Stream.capture`."""
+
+    def kernels(self, int most):
+        """Describe the kernels among its first nodes, as `Launch.describe` does."""
+        action, kernels = "reading a graph", []
+        nodes, count = check(cuda.cuGraphGetNodes(self.handle, most), action)
+        for node in nodes[:count]:
+            kind = check(cuda.cuGraphNodeGetType(node), action)
+            if kind == cuda.CUgraphNodeType.CU_GRAPH_NODE_TYPE_KERNEL:
+                at = check(cuda.cuGraphKernelNodeGetParams(node), action)
+                name = check(cuda.cuFuncGetName(at.func), action).decode()
+                grid, block = (at.gridDimX, at.gridDimY, at.gridDimZ), (at.blockDimX, at.blockDimY, at.blockDimZ)
+                kernels.append(describe_launch(name, at.func, (*grid, *block, at.sharedMemBytes)))
+        return kernels
+
+    def instantiate(self):
+        cdef Graph graph = Graph.__new__(Graph)
+        executable = check(cuda.cuGraphInstantiate(self.handle, 0), "building a graph")
+        graph.own(self.context, executable, cuda.cuGraphExecDestroy)
+        return graph
+
+
 @cython.final
 cdef class Graph(Resource):
-    """Launches that run in order, for the price of one.
-
-    It is built node by node. Capturing a stream would forbid other threads' allocations meanwhile.
-    """
+    """Launches that run for the price of one."""
 
     def __init__(self, Context context, launches):
+        """Chain them node by node. Unlike a capture, that cannot be spoilt by another thread."""
         cdef Launch launch
         action = "building a graph"
         graph = check(cuda.cuGraphCreate(0), action)

@@ -1,12 +1,11 @@
 """Runs a batch in host memory on a GPU.
 
-Chunks alternate between two workspaces, each with its own stream and pinned buffers. So while one
+The scheduler deals chunks to two lanes, each with a workspace and its pinned buffers. So while one
 chunk is computed, the host and the bus are finishing the one before and preparing the one after.
 """
 
 import collections
 import contextlib
-import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,8 +14,10 @@ from numpy.typing import DTypeLike, NDArray
 
 from pysdnn.arrays import Batch, Compressed, Floats
 from pysdnn.core import PackedNetwork
+from pysdnn.gpu.concurrency import scheduler
 from pysdnn.gpu.device import open_device
 from pysdnn.gpu.discovery import Gpu
+from pysdnn.gpu.driver import Stream
 from pysdnn.gpu.errors import DeviceMemoryError
 from pysdnn.gpu.plan import Pacer, forward
 from pysdnn.gpu.rows import Rows
@@ -26,6 +27,8 @@ from pysdnn.model import Network
 from pysdnn.progress import OnProgress
 
 CHUNK_TRANSFER_BYTES = 2**26
+
+_LANES = 2  # a chunk fills the GPU, so a third lane would only cost a third workspace
 
 
 def run(
@@ -44,25 +47,25 @@ def run(
     with device.context, contextlib.ExitStack() as lent:
         device.release_finished()
         weights = weights_of(net, device)
-        wanted = network, divide_up(samples, transfers), entries_a_sample, None
-        lanes = [lent.enter_context(weights.workspaces.lend(*wanted))]
-        if lanes[0][1] < samples:
-            with contextlib.suppress(DeviceMemoryError):
-                lanes.append(lent.enter_context(weights.workspaces.lend(*wanted)))
-        for space, _ in lanes:
-            lent.callback(space.stream.synchronise)
+        lanes = lent.enter_context(device.streams.lend(_LANES))
+        wanted = network, divide_up(samples, transfers), entries_a_sample
+        rooms = [lent.enter_context(weights.workspaces.lend(*wanted, lanes[0].stream))]
+        with contextlib.suppress(DeviceMemoryError):
+            for lane in lanes[1:] if rooms[0][1] < samples else ():
+                rooms.append(lent.enter_context(weights.workspaces.lend(*wanted, lane.stream)))
+        lent.callback(lanes[0].stream.synchronise)  # which the others have joined
 
-        run = _Run(weights, batch, out, on_progress)
+        run, chunk = _Run(weights, batch, out, on_progress), min(chunk for _, chunk in rooms)
         under_way: collections.deque[Callable[[], None]] = collections.deque()
-        first = 0
-        for space, chunk in itertools.cycle(lanes):
-            if first == samples:
-                break
-            if len(under_way) == len(lanes):
+
+        def start(piece: int, stream: Stream) -> None:
+            if len(under_way) == len(rooms):
                 under_way.popleft()()
-            rows = Rows(device, space, space.stream, min(chunk, samples - first))
+            space, first = rooms[piece % len(rooms)][0], piece * chunk
+            rows = Rows(device, space, stream, min(chunk, samples - first))
             under_way.append(run.start_chunk(rows, first))
-            first += rows.samples
+
+        scheduler.deal(start, range(divide_up(samples, chunk)), lanes[0], lanes[: len(rooms)])
         for finish in under_way:
             finish()
     return _join(run.pieces) if out is None else None, run.multiply_adds

@@ -45,7 +45,7 @@ class Weights:
         self.address = self._buffer.address
 
         table = np.frombuffer(b"".join(rows[layer] for layer in network.layers), np.uint8)
-        with device.new_stream() as stream:
+        with device.streams.lend(1) as ((stream, _),):
             self._upload(stream, 0, table)
             for layer, offset in offsets.items():
                 self._upload(stream, offset, layer.interleave())

@@ -56,7 +56,6 @@ class Workspace:
             self.move_count = allocate(1)
             self.live_counts = allocate(MAX_CHECKPOINTS + 1)
 
-            self.stream = owned.enter_context(device.new_stream())  # for host batches
             self.staging = owned.enter_context(contextlib.closing(Staging(device.context)))
             self.last_use = Event(device.context)
             self._owned = owned.pop_all()
@@ -76,12 +75,11 @@ class WorkspacePool:
 
     @contextlib.contextmanager
     def lend(
-        self, network: PackedNetwork, samples: int, entries_a_sample: int, stream: Stream | None
+        self, network: PackedNetwork, samples: int, entries_a_sample: int, stream: Stream
     ) -> Iterator[tuple[Workspace, int]]:
-        """Yield a workspace for work on `stream`, or on its own, and the samples that it takes."""
+        """Yield a workspace for work on `stream`, and the samples that it takes."""
         with self._device.lock:
             workspace, chunk = self._find(network, samples, entries_a_sample)
-        stream = stream or workspace.stream
         try:
             stream.wait(workspace.last_use)
             yield workspace, chunk

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from pysdnn import gpu
 from pysdnn.arrays import Batch, Floats
 from pysdnn.core import CpuTrainer
+from pysdnn.gpu.concurrency.analyzer import StreamPlan
 from pysdnn.training.examples import Examples
 from pysdnn.training.panels import Model
 from pysdnn.training.settings import Objective
@@ -25,28 +26,37 @@ class Lesson(NamedTuple):
 class Trainer(Protocol):
     """Updates a model's parameters. Work may still be running when a method returns."""
 
+    @property
+    def plan(self) -> StreamPlan | None:
+        """How a GPU spreads the steps over streams."""
+
     def submit(self, lesson: Lesson) -> None:
         """Start a lesson's steps."""
 
     def collect(self) -> list[Floats]:
         """Wait, and return the losses and errors, (2, samples), of each new lesson."""
 
-    def read_back(self) -> None:
-        """Bring the model's `values` up to date."""
+    def read_back(self, rows: int) -> None:
+        """Bring the first rows of the model's `values` up to date."""
 
     def close(self) -> None:
-        """Wait for any work, before the trainer is let go."""
+        """Wait for any work, and let go of a device's memory."""
 
 
 def make_trainer(
-    model: Model, objective: Objective, batch_size: int, chosen: gpu.Gpu | None, threads: int | None
+    model: Model,
+    objective: Objective,
+    batch_size: int,
+    chosen: gpu.Gpu | None,
+    threads: int | None,
+    streams: int | None = None,
 ) -> Trainer:
     """Return a trainer on that GPU, or on the CPU for None."""
     if chosen is None:
         return CpuTrainer(model, objective, batch_size, threads)
     from pysdnn.gpu.training.trainer import GpuTrainer
 
-    return GpuTrainer(chosen, model, objective, batch_size)
+    return GpuTrainer(chosen, model, objective, batch_size, streams)
 
 
 def make_lesson(examples: Examples, numbers: NDArray[np.int64], steps: NDArray[np.void]) -> Lesson:

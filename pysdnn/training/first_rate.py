@@ -1,10 +1,12 @@
 """Chooses the learning rate, where the caller has not."""
 
+import contextlib
+import math
 from collections.abc import Callable
 
 import numpy as np
 
-from pysdnn.training.backends import Trainer, make_lesson
+from pysdnn.training.backends import Lesson, Trainer, make_lesson
 from pysdnn.training.examples import Examples
 from pysdnn.training.settings import Settings
 
@@ -26,16 +28,17 @@ def stable_sgd_rate(
     """
     batches = rng.integers(len(examples), size=(_TRIAL_STEPS, settings.batch_size))
     for rate in _SGD_RATES:
-        trainer, limit = fresh(), None
         step = settings.steps(0, settings.batch_size, np.array([_MARGIN * rate]))
-        for numbers in batches:
-            lesson = make_lesson(examples, numbers, step)
-            trainer.submit(lesson)
-            with np.errstate(all="ignore"):
-                loss = float(trainer.collect()[0][0] @ lesson.scales)
-            limit = limit or _TOLERATED_RISE * max(loss, examples.guessing_loss())
-            if not loss <= limit:
-                break
-        else:
-            return rate
+        with contextlib.closing(fresh()) as trainer:
+            losses = (_loss(trainer, make_lesson(examples, numbers, step)) for numbers in batches)
+            first = next(losses)
+            limit = _TOLERATED_RISE * max(first, examples.guessing_loss())
+            if math.isfinite(first) and all(loss <= limit for loss in losses):
+                return rate
     raise ValueError("the loss grows at any learning rate; scale x and y to about unit size")
+
+
+def _loss(trainer: Trainer, lesson: Lesson) -> float:
+    trainer.submit(lesson)
+    with np.errstate(all="ignore"):
+        return float(trainer.collect()[0][0] @ lesson.scales)

@@ -30,6 +30,7 @@ def train(
     rng: Any = None,
     device: str = "auto",
     threads: int | None = None,
+    streams: int | str = "auto",
     progress: bool = False,
 ) -> Result:
     """Train a copy of a network. Time and memory follow its edges, and no edge is added or lost.
@@ -53,11 +54,12 @@ def train(
         rng: A seed or a NumPy generator, for the order of the samples.
         device: "cpu", "cuda", "cuda:N", or "auto" for a usable GPU when the work is large.
         threads: The most CPU threads to use. The result does not depend on it.
+        streams: How many CUDA streams share a step, or "auto". The result does not depend on it.
         progress: Show a progress bar on standard error.
     """
     settings = Settings(
         *(loss, optimizer, learning_rate, momentum, weight_decay, schedule, epochs, batch_size),
-        *(class_weight, validation, patience, rng, device, threads, progress),
+        *(class_weight, validation, patience, rng, device, threads, streams, progress),
     )
     run = Run(net, x, y, settings, _USUAL_EPOCHS)
     with run.running("training"):

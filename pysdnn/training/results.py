@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from pysdnn.gpu.concurrency.analyzer import StreamPlan
 from pysdnn.model import Network
 
 
@@ -41,6 +42,8 @@ class Result:
             validation loss, and otherwise the last.
         phases: FSSL's, after a first entry for the network that it was given.
         compression: The given network's edges divided by the result's.
+        concurrency: On a GPU, the last network's tracked kernels, its number of streams, and the
+            limit that decided that.
     """
 
     network: Network
@@ -50,6 +53,7 @@ class Result:
     seconds: float
     phases: tuple[Phase, ...] = ()
     compression: float = 1.0
+    concurrency: StreamPlan | None = None
 
     def __repr__(self) -> str:
         best = self.history[self.best_epoch - 1]

@@ -26,6 +26,7 @@ from pysdnn.training.settings import Settings
 # A lesson is short enough for Ctrl-C, and small enough to be in cache when its steps read it.
 _LESSON_MULTIPLY_ADDS = 1 << 30
 _LESSON_VALUES = 1 << 20
+_GPU_SPEED, _GPU_ROOM = 64, 4  # times those, so that the host's cost for a lesson is hidden
 # By default a small data set gets more epochs, because what it needs is steps.
 _STEPS_AN_EPOCH_WANTED = 200
 _MOST_EXTRA_EPOCHS = 30  # times the usual count
@@ -72,7 +73,7 @@ class Run:
             [Edges.of(n, settings.moments) for n in net.layers], logits=self._logits
         )
         self._rate = self._first_rate()
-        self._trainer = self._new_trainer()
+        self._trainer = self._new_trainer(self._settings.streams)
 
     @contextlib.contextmanager
     def running(self, label: str) -> Iterator[None]:
@@ -111,14 +112,15 @@ class Run:
 
     def layers(self) -> list[Edges]:
         """Return the network as it now stands, with the optimiser's state."""
-        self._read_back()
+        self._read_back(len(self._model.values))
         return self._model.unpacked()
 
     def continue_with(self, layers: Sequence[Edges], groupings: Sequence[Grouping] = ()) -> None:
         """Repack, so that later steps cost only what the new network does."""
         self._scores += self._trainer.collect()
+        self._trainer.close()
         self._model = Model(layers, groupings, logits=self._logits)
-        self._trainer = self._new_trainer()
+        self._trainer = self._new_trainer(self._settings.streams)
 
     def score(self, layers: Sequence[Edges], examples: Examples) -> tuple[float, float]:
         """Return the layers' loss and error."""
@@ -147,18 +149,18 @@ class Run:
     def _device(self) -> str:
         return self._gpu.device if self._gpu else "cpu"
 
-    def _new_trainer(self) -> Trainer:
+    def _new_trainer(self, streams: int | None) -> Trainer:
         settings = self._settings
         objective = settings.objective(self._given.layers[-1])
         try:
             return make_trainer(
-                self._model, objective, settings.batch_size, self._gpu, settings.threads
+                self._model, objective, settings.batch_size, self._gpu, settings.threads, streams
             )
         except gpu.CANNOT_SERVE:
             if settings.device != "auto" or self._gpu is None:
                 raise
         self._gpu = None
-        return self._new_trainer()
+        return self._new_trainer(streams)
 
     def _first_rate(self) -> float:
         if self._settings.learning_rate is not None:
@@ -169,7 +171,7 @@ class Run:
 
         def fresh() -> Trainer:
             self._model.values[:] = start
-            return self._new_trainer()
+            return self._new_trainer(streams=1)
 
         rate = first_rate.stable_sgd_rate(self._settings, self.examples, self._rng, fresh)
         self._model.values[:] = start
@@ -182,11 +184,14 @@ class Run:
     def _steps_a_lesson(self) -> int:
         by_work = _LESSON_MULTIPLY_ADDS / self._model.values.shape[1]
         by_size = _LESSON_VALUES / self.examples.values_a_sample
-        return max(1, int(min(by_work, by_size)) // self._settings.batch_size)
+        samples = (
+            min(by_work * _GPU_SPEED, by_size * _GPU_ROOM) if self._gpu else min(by_work, by_size)
+        )
+        return max(1, int(samples) // self._settings.batch_size)
 
-    def _read_back(self) -> None:
-        self._trainer.read_back()
-        if not np.isfinite(self._model.values).all():
+    def _read_back(self, rows: int) -> None:
+        self._trainer.read_back(rows)
+        if not np.isfinite(self._model.values[:rows]).all():
             raise self._divergence("its weights are no longer finite")
 
     def _divergence(self, symptom: str) -> ValueError:
@@ -197,7 +202,7 @@ class Run:
 
     def _end_epoch(self) -> None:
         (losses, errors), self._scores = np.hstack(self._scores + self._trainer.collect()), []
-        self._read_back()
+        self._read_back(rows=1)
         weights = self.examples.weights[self._order]
         with np.errstate(all="ignore"):
             loss, error = float(losses @ weights / weights.sum()), float(errors.mean(dtype=float))
@@ -230,9 +235,8 @@ class Run:
         net = as_network(snapshot.model.unpacked(snapshot.values), self._given.input_shape)
         seconds = time.perf_counter() - self._started
         compression = self._given.nnz / net.nnz if net.nnz else 1.0
-        return Result(
-            net, tuple(self._history), snapshot.epoch, self._device, seconds, (), compression
-        )
+        course = tuple(self._history), snapshot.epoch, self._device, seconds
+        return Result(net, *course, compression=compression, concurrency=self._trainer.plan)
 
 
 def _checked_examples(

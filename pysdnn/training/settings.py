@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pysdnn.core import ACTIVATIONS, LOSSES, OPTIMIZERS, STEP
 from pysdnn.inference import check_threads
 from pysdnn.model import LAST_LAYER_ONLY, Layer
+from pysdnn.placement import forced_streams
 from pysdnn.training import checks
 
 SCHEDULES: dict[str, Callable[[float], float]] = {
@@ -51,6 +52,7 @@ class Settings:
     rng: Any
     device: str
     threads: int | None
+    streams: Any
     progress: bool
 
     def __post_init__(self) -> None:
@@ -75,6 +77,7 @@ class Settings:
                 raise ValueError("patience needs validation=(x, y), whose loss it watches")
         if self.threads is not None:
             check_threads(self.threads)
+        self.streams = forced_streams(self.streams)
 
     @property
     def moments(self) -> int:

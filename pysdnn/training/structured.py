@@ -44,6 +44,7 @@ def fssl(
     rng: Any = None,
     device: str = "auto",
     threads: int | None = None,
+    streams: int | str = "auto",
     progress: bool = False,
 ) -> Result:
     """Learn a smaller, faster network from a dense or sparse one, trained or not.
@@ -57,7 +58,7 @@ def fssl(
     widths = group_widths(groups, block_size, len(net.layers))
     settings = Settings(
         *(loss, optimizer, learning_rate, momentum, weight_decay, schedule, epochs, batch_size),
-        *(class_weight, validation, patience, rng, device, threads, progress),
+        *(class_weight, validation, patience, rng, device, threads, streams, progress),
     )
     run = Run(net, x, y, settings, _USUAL_EPOCHS)
     regulariser, phases = Regulariser(run, budgets, widths), []

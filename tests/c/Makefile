@@ -1,7 +1,7 @@
 # Builds the C core with no Python, with warnings as errors, and runs check_core.c against it.
 CORE := ../../pysdnn/core
 OUT := ../../build/c
-SOURCES := check_core.c $(wildcard $(CORE)/*.c $(CORE)/kernels/*.c)
+SOURCES := check_core.c check_training.c $(wildcard $(CORE)/*.c $(CORE)/kernels/*.c)
 HEADERS := $(wildcard $(CORE)/*.h $(CORE)/kernels/*.h)
 
 FLAGS := -std=c11 -ffp-contract=off -pthread -I$(CORE) \

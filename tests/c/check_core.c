@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "check_training.h"
 #include "engine.h"
 #include "kernels/vector_plain.h"
 
@@ -291,6 +292,7 @@ int main(void) {
     for (case_number = 0; case_number < CASES; case_number++) check_case();
     REQUIRE(runs_that_dropped > 0 && runs_with_threads > 0 && runs_in_place > 0);
     check_failures();
+    REQUIRE(training_agrees());
     printf("%d random networks gave the reference's values on:", CASES);
     for (int rank = 0; sdnn_supported_kernels(rank); rank++)
         printf(" %s", sdnn_supported_kernels(rank)->name);

@@ -30,12 +30,21 @@ template <typename Result, typename Value> CUresult give(Result *result, Value v
     return CUDA_SUCCESS;
 }
 
-inline CUresult enqueue(CUstream handle, Work work) {
+inline CUresult enqueue(CUstream handle, Work work, const CUDA_KERNEL_NODE_PARAMS &launch = {}) {
     auto stream = context().find_stream(handle);
     if (!stream) return CUDA_ERROR_INVALID_HANDLE;
-    stream->pending.push_back(std::move(work));
+    if (stream->is_capturing()) {
+        Graph &graph = stream->capture->graph;
+        stream->last_nodes = {
+            &graph.emplace_back(Node{std::move(work), stream->last_nodes, launch})};
+    } else {
+        stream->pending.push_back(std::move(work));
+    }
     return CUDA_SUCCESS;
 }
+
+// Checks a launch, and copies its arguments.
+CUresult prepare(const CUDA_KERNEL_NODE_PARAMS &launch, Work *work);
 
 enum Needs { NOTHING, DRIVER, CONTEXT };
 

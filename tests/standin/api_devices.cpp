@@ -44,7 +44,12 @@ CUresult get_attribute(int *value, CUdevice_attribute attribute, CUdevice) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return give(value, architecture / 10);
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return give(value, architecture % 10);
     // So few that small tests already make blocks loop.
-    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return give(value, 1);
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
+        return give(value, setting("STANDIN_MULTIPROCESSORS", 1));
+    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: return give(value, 2048);
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR: return give(value, 228 << 10);
+    case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR: return give(value, 65536);
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR: return give(value, 32);
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
         return give(value, MOST_SHARED_BYTES);
     case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: return give(value, 4 << 20);
@@ -72,6 +77,11 @@ CUresult get_context(CUcontext *handle) {
     return give(handle, context_stack.empty() ? nullptr : context_stack.back());
 }
 
+CUresult get_current_device(CUdevice *device) {
+    for (*device = 0; &contexts[size_t(*device)] != &context();) ++*device;
+    return CUDA_SUCCESS;
+}
+
 CUresult pop_context(CUcontext *handle) {
     if (context_stack.empty()) return CUDA_ERROR_INVALID_CONTEXT;
     if (handle) get_context(handle);
@@ -91,6 +101,7 @@ ENTRY(cuDevicePrimaryCtxRetain, DRIVER, retain_context);
 ENTRY(cuCtxPushCurrent, DRIVER, push_context);
 ENTRY(cuCtxPopCurrent, DRIVER, pop_context);
 ENTRY(cuCtxGetCurrent, DRIVER, get_context);
+ENTRY(cuCtxGetDevice, CONTEXT, get_current_device);
 
 } // namespace
 } // namespace standin

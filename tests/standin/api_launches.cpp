@@ -1,4 +1,4 @@
-// The driver's functions for modules, launches and graphs.
+// The driver's functions for modules and launches.
 #include <elf.h>
 
 #include <algorithm>
@@ -65,6 +65,38 @@ CUresult set_attribute(CUfunction handle, CUfunction_attribute attribute, int va
     return give(&reinterpret_cast<Function *>(handle)->most_shared_bytes, value);
 }
 
+// The host's build has no registers to count, so these are a small kernel's.
+CUresult get_function_attribute(int *value, CUfunction_attribute attribute, CUfunction) {
+    if (attribute == CU_FUNC_ATTRIBUTE_NUM_REGS) return give(value, 32);
+    return attribute == CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES ? give(value, 0)
+                                                            : CUDA_ERROR_NOT_SUPPORTED;
+}
+
+CUresult get_function_name(const char **name, CUfunction handle) {
+    return give(name, reinterpret_cast<Function *>(handle)->name.c_str());
+}
+
+CUresult launch(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                CUstream stream, void **arguments, void **extra) {
+    Work work;
+    CUDA_KERNEL_NODE_PARAMS shape = {function, grid_x,       grid_y,    grid_z, block_x, block_y,
+                                     block_z,  shared_bytes, arguments, extra,  nullptr, nullptr};
+    CUresult status = prepare(shape, &work);
+    return status == CUDA_SUCCESS ? enqueue(stream, work, shape) : status;
+}
+
+ENTRY(cuModuleLoadData, CONTEXT, load_module);
+ENTRY(cuModuleUnload, CONTEXT, unload_module);
+ENTRY(cuModuleGetFunction, CONTEXT, get_function);
+ENTRY(cuFuncGetParamInfo, CONTEXT, get_parameter);
+ENTRY(cuLaunchKernel, CONTEXT, launch);
+ENTRY(cuFuncSetAttribute, CONTEXT, set_attribute);
+ENTRY(cuFuncGetAttribute, CONTEXT, get_function_attribute);
+ENTRY(cuFuncGetName, CONTEXT, get_function_name);
+
+} // namespace
+
 CUresult prepare(const CUDA_KERNEL_NODE_PARAMS &launch, Work *work) {
     const Function &function = *reinterpret_cast<Function *>(launch.func);
     if (function.context != &context()) return CUDA_ERROR_INVALID_HANDLE;
@@ -84,76 +116,4 @@ CUresult prepare(const CUDA_KERNEL_NODE_PARAMS &launch, Work *work) {
     return CUDA_SUCCESS;
 }
 
-CUresult launch(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
-                unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
-                CUstream stream, void **arguments, void **extra) {
-    Work work;
-    CUresult status = prepare({function, grid_x, grid_y, grid_z, block_x, block_y, block_z,
-                               shared_bytes, arguments, extra, nullptr, nullptr},
-                              &work);
-    return status == CUDA_SUCCESS ? enqueue(stream, work) : status;
-}
-
-// A node's handle is its number, from 1.
-struct Node {
-    Work work;
-    std::vector<CUgraphNode> after;
-};
-using Graph = std::vector<Node>;
-
-CUresult create_graph(CUgraph *graph, unsigned) { return give(graph, new Graph); }
-
-CUresult destroy_graph(CUgraph graph) {
-    delete reinterpret_cast<Graph *>(graph);
-    return CUDA_SUCCESS;
-}
-
-CUresult add_kernel_node(CUgraphNode *handle, CUgraph graph, const CUgraphNode *after, size_t count,
-                         const CUDA_KERNEL_NODE_PARAMS *launch) {
-    Node node = {nullptr, {after, after + count}};
-    if (CUresult status = prepare(*launch, &node.work)) return status;
-    reinterpret_cast<Graph *>(graph)->push_back(node);
-    return give(handle, reinterpret_cast<Graph *>(graph)->size());
-}
-
-// The newest node that is ready runs first, so a missing edge gives a wrong answer.
-CUresult instantiate(CUgraphExec *handle, CUgraph graph_handle, unsigned long long) {
-    const Graph &graph = *reinterpret_cast<Graph *>(graph_handle);
-    auto *order = new std::vector<Work>;
-    std::vector<bool> placed(graph.size() + 1);
-    std::function<void(size_t)> place = [&](size_t number) {
-        if (placed[number]) return;
-        placed[number] = true;
-        for (CUgraphNode earlier : graph[number - 1].after) place(size_t(earlier));
-        order->push_back(graph[number - 1].work);
-    };
-    for (size_t number = graph.size(); number > 0; number--) place(number);
-    return give(handle, order);
-}
-
-CUresult destroy_executable(CUgraphExec handle) {
-    delete reinterpret_cast<std::vector<Work> *>(handle);
-    return CUDA_SUCCESS;
-}
-
-CUresult launch_graph(CUgraphExec handle, CUstream stream) {
-    for (const Work &work : *reinterpret_cast<std::vector<Work> *>(handle))
-        if (CUresult status = enqueue(stream, work)) return status;
-    return CUDA_SUCCESS;
-}
-
-ENTRY(cuModuleLoadData, CONTEXT, load_module);
-ENTRY(cuModuleUnload, CONTEXT, unload_module);
-ENTRY(cuModuleGetFunction, CONTEXT, get_function);
-ENTRY(cuFuncGetParamInfo, CONTEXT, get_parameter);
-ENTRY(cuLaunchKernel, CONTEXT, launch);
-ENTRY(cuFuncSetAttribute, CONTEXT, set_attribute);
-ENTRY(cuGraphCreate, CONTEXT, create_graph);
-ENTRY(cuGraphDestroy, CONTEXT, destroy_graph);
-ENTRY(cuGraphAddKernelNode, CONTEXT, add_kernel_node);
-ENTRY(cuGraphInstantiateWithFlags, CONTEXT, instantiate);
-ENTRY(cuGraphExecDestroy, CONTEXT, destroy_executable);
-ENTRY(cuGraphLaunch, CONTEXT, launch_graph);
-
-} // namespace
 } // namespace standin

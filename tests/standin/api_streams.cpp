@@ -14,6 +14,8 @@ struct Event {
     bool timed;
     std::vector<Place> places = {};
     std::shared_ptr<Clock::time_point> reached = nullptr;
+    std::shared_ptr<Capture> capture = nullptr; // if it was last recorded in one
+    Nodes nodes = {};
 };
 
 Event &event_of(CUevent handle) { return *reinterpret_cast<Event *>(handle); }
@@ -30,16 +32,26 @@ CUresult destroy_stream(CUstream handle) { return context().destroy_stream(handl
 
 CUresult wait_for_stream(CUstream handle) {
     auto stream = context().find_stream(handle);
-    return stream ? context().run_until(*stream, stream->enqueued()) : CUDA_ERROR_INVALID_HANDLE;
+    if (!stream) return CUDA_ERROR_INVALID_HANDLE;
+    if (!stream->is_capturing()) return context().run_until(*stream, stream->enqueued());
+    stream->capture->spoilt = true;
+    return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
 }
 
-CUresult get_capture_status(CUstream stream, CUstreamCaptureStatus *status) {
-    if (!context().find_stream(stream)) return CUDA_ERROR_INVALID_HANDLE;
-    return give(status, CU_STREAM_CAPTURE_STATUS_NONE);
-}
-
-CUresult order_after_event(CUstream stream, CUevent event, unsigned) {
-    return enqueue(stream, [owner = &context(), places = event_of(event).places] {
+CUresult order_after_event(CUstream handle, CUevent event, unsigned) {
+    auto stream = context().find_stream(handle);
+    if (!stream) return CUDA_ERROR_INVALID_HANDLE;
+    if (auto capture = event_of(event).capture) {
+        if (capture->ended) return CUDA_ERROR_INVALID_VALUE;
+        if (stream->is_capturing() && stream->capture != capture)
+            return CUDA_ERROR_STREAM_CAPTURE_MERGE;
+        if (stream->capture != capture) stream->last_nodes.clear();
+        stream->capture = capture;
+        stream->last_nodes.insert(event_of(event).nodes.begin(), event_of(event).nodes.end());
+        return CUDA_SUCCESS;
+    }
+    if (stream->is_capturing()) return CUDA_ERROR_STREAM_CAPTURE_ISOLATION;
+    return enqueue(handle, [owner = &context(), places = event_of(event).places] {
         return run_until_all(*owner, places);
     });
 }
@@ -57,6 +69,9 @@ CUresult record_event(CUevent handle, CUstream stream_handle) {
     auto stream = context().find_stream(stream_handle);
     if (!stream) return CUDA_ERROR_INVALID_HANDLE;
     Event &event = event_of(handle);
+    event.capture = stream->is_capturing() ? stream->capture : nullptr;
+    event.nodes = stream->last_nodes;
+    if (event.capture) return CUDA_SUCCESS;
     event.reached = std::make_shared<Clock::time_point>();
     stream->pending.push_back(
         [reached = event.reached] { return *reached = Clock::now(), CUDA_SUCCESS; });
@@ -95,7 +110,6 @@ ENTRY(cuEventCreate, CONTEXT, create_event);
 ENTRY(cuEventDestroy, CONTEXT, destroy_event);
 ENTRY(cuEventRecord, CONTEXT, record_event);
 ENTRY(cuEventSynchronize, CONTEXT, wait_for_event);
-ENTRY(cuStreamIsCapturing, CONTEXT, get_capture_status);
 ENTRY(cuStreamWaitEvent, CONTEXT, order_after_event);
 ENTRY(cuCtxRecordEvent, CONTEXT, record_context);
 ENTRY(cuEventQuery, CONTEXT, query_event);

@@ -16,6 +16,7 @@ HERE = Path(__file__).resolve().parent
 BUILD_FOLDER = HERE.parent.parent / "build" / "standin"
 COMPILER = os.environ.get("CXX", "c++")
 
+EXAMPLE = HERE.parent.parent / "examples" / "dense_layer.cu"
 FAULTS = HERE / "faults.cu"
 FAULTY_KERNELS = (
     "reverse_row",
@@ -41,7 +42,7 @@ def build(sanitize=False):
     """Return the path of libcuda.so.1, building it unless these sources have been built before."""
     flags = FLAGS + (SANITIZER_FLAGS if sanitize else [])
     kernel_files = {KERNEL_FOLDER / name: kernels for name, kernels in KERNELS.items()}
-    kernel_files[FAULTS] = FAULTY_KERNELS
+    kernel_files |= {FAULTS: FAULTY_KERNELS, EXAMPLE: ("dense_layer",)}
     driver_files = sorted(HERE.glob("*.cpp"))
     sources = [
         path.read_bytes() for path in (*kernel_files, *driver_files, *sorted(HERE.glob("*.h")))

@@ -1,8 +1,19 @@
 #include "context.h"
 
 #include <cfenv>
+#include <cstdlib>
+#include <string>
 
 namespace standin {
+
+std::mt19937 *shuffler() {
+    static std::string seed;
+    static std::mt19937 random;
+    const char *wanted = std::getenv("STANDIN_SEED");
+    if (seed != (wanted ? wanted : ""))
+        random.seed(std::atoi((seed = wanted ? wanted : "").c_str()));
+    return wanted ? &random : nullptr;
+}
 
 CUstream Context::create_stream() {
     auto stream = std::make_shared<Stream>();
@@ -32,15 +43,24 @@ std::vector<Place> Context::ends_of_streams() const {
     return ends;
 }
 
+void Context::run_next(Stream &stream) {
+    if (failure == CUDA_SUCCESS) failure = stream.pending.front()();
+    stream.pending.pop_front();
+    stream.finished++;
+}
+
 CUresult Context::run_until(Stream &stream, uint64_t place) {
     if (stream.finished >= place) return failure;
     std::fenv_t hosts; // a GPU does not share the host's rounding and flushing modes
     std::fegetenv(&hosts);
     std::fesetenv(FE_DFL_ENV);
     if (nested_runs_++ == 0) memory.set_accessible(true);
-    for (; stream.finished < place; stream.finished++) {
-        if (failure == CUDA_SUCCESS) failure = stream.pending.front()();
-        stream.pending.pop_front();
+    std::mt19937 *random = nested_runs_ == 1 ? shuffler() : nullptr;
+    while (stream.finished < place) {
+        std::vector<Stream *> busy = {&stream};
+        for (const Place &end : random ? ends_of_streams() : std::vector<Place>{})
+            if (!end.stream->pending.empty()) busy.push_back(end.stream.get());
+        run_next(*busy[random ? (*random)() % busy.size() : 0]);
     }
     if (--nested_runs_ == 0) memory.set_accessible(false);
     std::fesetenv(&hosts);

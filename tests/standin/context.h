@@ -1,7 +1,8 @@
 // A device with its primary context, and the streams on which work waits.
 //
 // Nothing runs until the host waits for it, and then only what it waits for. That is the latest
-// order that CUDA allows, so a missing synchronisation gives a wrong answer every time.
+// order that CUDA allows, so a missing synchronisation gives a wrong answer every time. With
+// STANDIN_SEED, other streams' work is mixed in at random, so that it can also run too early.
 #pragma once
 
 #include <cuda.h>
@@ -9,18 +10,22 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <random>
 #include <vector>
 
 #include "device_memory.h"
+#include "graph.h"
 
 namespace standin {
-
-using Work = std::function<CUresult()>;
 
 struct Stream {
     std::deque<Work> pending;
     uint64_t finished = 0;
     uint64_t enqueued() const { return finished + pending.size(); }
+
+    std::shared_ptr<Capture> capture;
+    Nodes last_nodes; // what the next captured work follows
+    bool is_capturing() const { return capture && !capture->ended; }
 };
 
 // The moment when a stream has finished `count` pieces of work.
@@ -28,6 +33,9 @@ struct Place {
     std::shared_ptr<Stream> stream;
     uint64_t count;
 };
+
+// Null without STANDIN_SEED. It starts afresh when that changes.
+std::mt19937 *shuffler();
 
 class Context {
   public:
@@ -44,6 +52,8 @@ class Context {
     CUresult failure = CUDA_SUCCESS; // a fault in a kernel spoils the context for good
 
   private:
+    void run_next(Stream &stream);
+
     int nested_runs_ = 0; // a stream that waits for another runs it
     std::shared_ptr<Stream> default_stream_ = std::make_shared<Stream>();
     std::map<CUstream, std::shared_ptr<Stream>> streams_;

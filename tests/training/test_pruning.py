@@ -120,7 +120,8 @@ def test_the_proximal_step(backend, width):
     trainer.submit(
         backends.make_lesson(examples, np.array([0]), np.array([(1, 0, 0, shrinkage)], STEP))
     )
-    trainer.read_back()
+    trainer.read_back(rows=1)
+    trainer.close()
     (shrunk,) = model.unpacked()
     wanted = grouped * np.maximum(0, 1 - shrinkage / norms)
     assert_allclose(shrunk.weight().toarray(), wanted.reshape(20, 40), atol=1e-6)

@@ -39,7 +39,8 @@ VEC_FUNCTION void add_samples(vec sums[LANES], const float *x, const float *dy,
 VEC_FUNCTION vec block_gradients(const span *over, const uint32_t *inputs, const int32_t *neurons,
                                  const int outputs) {
     // The registers hold LANES sums, these vectors of each output's gradients, and a few more.
-    const int most = REGISTERS / 4 / outputs, vectors = most < 1 ? 1 : lesser(most, MAX_STRIP_VECTORS);
+    const int most = REGISTERS / 4 / outputs,
+              vectors = most < 1 ? 1 : lesser(most, MAX_STRIP_VECTORS);
     vec sums[LANES];
     UNROLLED_FOR (i, LANES) sums[i] = vec_splat(0.0f);
     const float *x = over->x, *dy = over->dy;

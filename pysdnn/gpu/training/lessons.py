@@ -11,13 +11,14 @@ from pysdnn.gpu.sizes import FLOAT_BYTES, power_of_two_from
 from pysdnn.gpu.staging import Staging
 from pysdnn.gpu.training.blob import Blob
 from pysdnn.gpu.training.memory import RECORD
+from pysdnn.gpu.workspace import workspaces_of
 
 
 class Slot:
     """Room for one lesson, in pinned memory and on the device. Two take turns."""
 
     def __init__(self, device: Device) -> None:
-        self._context, self._staging = device.context, Staging(device.context)
+        self._device, self._staging = device, Staging(device.context)
         self._uploaded, self._ended = Event(device.context), Event(device.context)
         self._buffer: Buffer | None = None
         self._size = 0
@@ -67,8 +68,15 @@ class Slot:
         scores, self._scores = self._scores, None
         return [] if scores is None else [scores.copy()]
 
+    def close(self) -> None:
+        """Free the memory, whose work has ended."""
+        self._buffer = self._scores = None
+        self._staging.close()
+
     def _room_for(self, size: int) -> int:
         if self._buffer is None or self._size < size:
             self._buffer, self._size = None, power_of_two_from(size)
-            self._buffer = Buffer(self._context, self._size, "the training samples")
+            self._buffer = workspaces_of(self._device).making_room(
+                lambda: Buffer(self._device.context, self._size, "the training samples")
+            )
         return self._buffer.address

@@ -86,6 +86,10 @@ class Memory:
         finally:
             stream.synchronise()
 
+    def close(self) -> None:
+        """Free the buffer, whose work has ended."""
+        self._buffer.close()
+
 
 def _segments(panels: NDArray[np.void]) -> NDArray[np.uint32]:
     """Cut each panel into runs of a warp's worth of weights: train_weights.cu's Segment."""

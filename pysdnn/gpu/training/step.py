@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pysdnn.gpu.concurrency.scheduler import Task
 from pysdnn.gpu.device import Device
 from pysdnn.gpu.driver import Launch
 from pysdnn.gpu.sizes import FLOAT_BYTES, VECTOR, WARP, divide_up, power_of_two_from, round_up
@@ -22,14 +23,28 @@ class StepKernels:
         self._device, self._layers, self._memory = device, model.layers, memory
         self._group_starts = [starts for starts, _ in model.group_sets]
 
-    def in_order(self, samples: int, sparse: bool) -> list[Launch]:
-        """Return a whole step, for one stream."""
-        piece, layers = range(round_up(samples, VECTOR)), range(len(self._layers))
-        launches = self.to_the_loss(piece, sparse)
-        for layer in reversed(layers):
-            launches += [self.input_backward(layer, piece)] if layer else []
-            launches += [self.weight_backward(layer, len(piece)), self.update(layer)]
-        return launches
+    def tasks(self, shape: tuple[int, bool], lanes: int) -> list[Task]:
+        """Return a step, for its samples and whether they are sparse, on that many lanes.
+
+        Half the lanes each take a piece of the batch forwards and back. The others follow them with
+        each layer's weight gradients, over the whole batch, and its update.
+        """
+        samples, sparse = shape
+        whole = round_up(samples, VECTOR)
+        length = round_up(divide_up(whole, divide_up(lanes, 2)), WARP)
+        pieces = [range(first, min(first + length, whole)) for first in range(0, whole, length)]
+        carriers, followers = range(len(pieces)), range(len(pieces), lanes) or range(1)
+
+        tasks = [
+            Task(launch, n) for n in carriers for launch in self.to_the_loss(pieces[n], sparse)
+        ]
+        for layer in reversed(range(len(self._layers))):
+            lane = followers[layer % len(followers)]
+            tasks.append(Task(self.weight_backward(layer, whole), lane, after=carriers))
+            tasks += [Task(self.input_backward(layer, pieces[n]), n) for n in carriers if layer]
+            # The carriers read the weights that this changes.
+            tasks.append(Task(self.update(layer), lane, after=carriers if layer else ()))
+        return tasks
 
     def begin(self, record: int) -> Launch:
         """Make the record at that address the current step's."""

@@ -1,43 +1,59 @@
 """The GPU's side of `training.backends.Trainer`."""
 
+import contextlib
 from typing import Any
 
 from pysdnn.arrays import Compressed, Floats
+from pysdnn.gpu.concurrency.analyzer import StreamPlan
+from pysdnn.gpu.concurrency.scheduler import Loop
 from pysdnn.gpu.device import open_device
 from pysdnn.gpu.discovery import Gpu
-from pysdnn.gpu.driver import Graph
 from pysdnn.gpu.training.lessons import Slot
 from pysdnn.gpu.training.memory import Memory
 from pysdnn.gpu.training.step import StepKernels
 
 
 class GpuTrainer:
-    """Replays one graph a step. The host only gathers the next lesson meanwhile."""
+    """Replays one graph a step, while the next lesson is gathered and uploaded."""
 
-    def __init__(self, gpu: Gpu, model: Any, objective: Any, batch_size: int) -> None:
-        self._device, self._model = open_device(gpu), model
-        with self._device.context:
-            self._working, self._copying = self._device.new_stream(), self._device.new_stream()
-            self._memory = Memory(self._device, self._working, model, objective, batch_size)
-            self._slots = [Slot(self._device), Slot(self._device)]
-        self._kernels = StepKernels(self._device, model, self._memory)
-        self._graphs: dict[int, Graph] = {}  # by the samples in a step
+    def __init__(
+        self, gpu: Gpu, model: Any, objective: Any, batch_size: int, streams: int | None
+    ) -> None:
+        device = self._device = open_device(gpu)
+        self._model = model
         self._scores: list[Floats] = []
+        with device.context, contextlib.ExitStack() as owned:
+            working, copying = owned.enter_context(device.streams.lend(2))
+            self._working, self._copying = working.stream, copying.stream
+            self._memory = Memory(device, self._working, model, objective, batch_size)
+            self._slots = [Slot(device), Slot(device)]
+            self._kernels = StepKernels(device, model, self._memory)
+            self._shrink = self._kernels.shrink()
+            self._loop = Loop(device, working, self._kernels.tasks, streams)
+            for close in (self._memory.close, *(s.close for s in self._slots), self._loop.close):
+                owned.callback(close)
+            owned.callback(self._working.synchronise)  # these two come first, on closing
+            owned.callback(self._copying.synchronise)
+            self._owned = owned.pop_all()
+
+    @property
+    def plan(self) -> StreamPlan:
+        """How the steps are spread over streams."""
+        return self._loop.plan
 
     def submit(self, lesson: Any) -> None:
         """Enqueue a lesson's steps, after waiting for the lesson before the last."""
         with self._device.context:
             self._slots.reverse()
-            slot = self._slots[-1]
+            slot, sparse = self._slots[-1], isinstance(lesson.x, Compressed)
             self._scores += slot.finish()
             records = slot.upload(lesson, self._copying, self._working)
-            shrink = self._kernels.shrink()
             for record, (samples, _, _, shrinkage) in zip(
                 records, lesson.steps.tolist(), strict=True
             ):
                 self._kernels.begin(record).launch(self._working)
-                self._graph(samples, isinstance(lesson.x, Compressed)).launch(self._working)
-                for launch in shrink if shrinkage > 0 else ():
+                self._loop.step((samples, sparse))
+                for launch in self._shrink if shrinkage > 0 else ():
                     launch.launch(self._working)
             slot.download(self._working)
 
@@ -49,9 +65,9 @@ class GpuTrainer:
         scores, self._scores = self._scores, []
         return scores
 
-    def read_back(self) -> None:
-        """Copy the parameters and the optimiser's state to the model."""
-        values = self._model.values
+    def read_back(self, rows: int) -> None:
+        """Copy the first rows of the model's values from the device."""
+        values = self._model.values[:rows]
         with self._device.context:
             try:
                 self._working.download(values.ctypes.data, self._memory.rows[0], values.nbytes)
@@ -59,13 +75,6 @@ class GpuTrainer:
                 self._working.synchronise()
 
     def close(self) -> None:
-        """Wait for the work that still uses this trainer's memory."""
+        """Wait for the work, and free the memory now: a traceback may keep this object alive."""
         with self._device.context:
-            self._copying.synchronise()
-            self._working.synchronise()
-
-    def _graph(self, samples: int, sparse: bool) -> Graph:
-        if samples not in self._graphs:
-            launches = self._kernels.in_order(samples, sparse)
-            self._graphs[samples] = Graph(self._device.context, launches)
-        return self._graphs[samples]
+            self._owned.close()

@@ -1,0 +1,114 @@
+// Trains one network with every kernel set that this CPU has. Each must give equal parameters on
+// any number of threads, and those of the plain kernels within rounding.
+#include "check_training.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "trainer.h"
+
+enum { LAYERS = 3, SAMPLES = 155, STEPS = 2, GROUP = 4 };
+
+// Each layer's outputs share their inputs in runs of `SHARING`, which makes panels of every width.
+static const int SIZES[LAYERS + 1] = {70, 150, 210, 5}, SHARING[LAYERS] = {1, 15, 5};
+static const sdnn_activation ACTIVATIONS[LAYERS] = {SDNN_GELU, SDNN_TANH, SDNN_IDENTITY};
+static const sdnn_step PLAN[STEPS] = {{135, 0.1f, 0, 0}, {20, 0.1f, 0, 0.01f}};
+
+static unsigned scrambled(int a, int b) {
+    return ((unsigned)a * 2654435761u ^ (unsigned)b * 40503u) * 2246822519u >> 16;
+}
+
+static float noise(int a, int b) { return (float)(scrambled(a, b) % 2001) / 1000 - 1; }
+
+static sdnn_layer *packed_layer(int number) {
+    int inputs = SIZES[number], outputs = SIZES[number + 1];
+    static int64_t starts[256];
+    static int32_t indices[256 * 256];
+    static float values[256 * 256], bias[256];
+    for (int o = 0, edges = 0; o < outputs; starts[++o] = edges) {
+        for (int i = 0; i < inputs; i++) {
+            if (scrambled(i, o / SHARING[number]) % 4) continue;
+            indices[edges] = i;
+            values[edges++] = noise(i, o) / 4;
+        }
+    }
+    sdnn_layer_spec spec = {
+        SDNN_LINEAR, {1, {inputs}},       {1, {outputs}}, {starts, indices, values},
+        bias,        ACTIVATIONS[number], INFINITY};
+    sdnn_layer *layer;
+    return sdnn_layer_pack(&spec, &layer) == SDNN_OK ? layer : NULL;
+}
+
+// Moves the layer's parameters to `values`, and widens its inputs, at exactly their sizes.
+static sdnn_layer for_training(const sdnn_layer *packed, float *values) {
+    sdnn_layer layer = *packed;
+    const sdnn_panel *last = &packed->panels[packed->panel_count - 1];
+    int64_t count = last->first_input + last->depth + SDNN_INPUT_SLACK;
+    uint32_t *inputs = layer.inputs = malloc((size_t)count * sizeof *inputs);
+    for (int64_t k = 0; k < count; k++)
+        inputs[k] = (uint32_t)sdnn_input_at(packed->inputs, false, k);
+    layer.wide_inputs = true;
+    layer.weights = memcpy(values, packed->weights, (size_t)packed->weight_count * sizeof(float));
+    layer.biases = values + packed->weight_count;
+    return layer;
+}
+
+// Returns the parameters.
+static float *trained(sdnn_layer *const *packed, size_t count, const sdnn_kernels *kernels,
+                      int threads) {
+    float *values = calloc(count, sizeof(float)), *gradients = calloc(count, sizeof(float));
+    float *moments = calloc(count, sizeof(float)), *next = values;
+    sdnn_layer layers[LAYERS];
+    for (int l = 0; l < LAYERS; next += packed[l]->weight_count + SIZES[l + 1], l++)
+        layers[l] = for_training(packed[l], next);
+
+    static float x[SAMPLES * 70], labels[SAMPLES], scales[SAMPLES], losses[SAMPLES],
+        errors[SAMPLES];
+    for (int i = 0; i < SAMPLES * SIZES[0]; i++) x[i] = noise(i, 1);
+    for (int s = 0; s < SAMPLES; s++) labels[s] = (float)(s % SIZES[LAYERS]), scales[s] = 0.01f;
+    sdnn_group_set groups = {1, (int64_t[]){0, GROUP}, (uint32_t[GROUP]){9, 2, 30, 4}};
+    sdnn_training_plan plan = {layers,
+                               LAYERS,
+                               {(int64_t)count, values, gradients, moments, NULL, NULL},
+                               &groups,
+                               1,
+                               {SDNN_CROSS_ENTROPY, SDNN_IDENTITY, INFINITY, SDNN_SGD, 0.9f, 0.01f},
+                               PLAN[0].samples,
+                               kernels,
+                               threads};
+    sdnn_trainer *trainer = NULL;
+    if (sdnn_trainer_create(&plan, &trainer) != SDNN_OK) abort();
+    sdnn_train(trainer, &(sdnn_lesson){{0}, x, labels, scales, losses, errors}, PLAN, STEPS);
+
+    sdnn_trainer_free(trainer);
+    for (int l = 0; l < LAYERS; l++) free(layers[l].inputs);
+    free(gradients);
+    free(moments);
+    return values;
+}
+
+bool training_agrees(void) {
+    sdnn_layer *packed[LAYERS];
+    size_t count = 0;
+    for (int l = 0; l < LAYERS; l++) {
+        if (!(packed[l] = packed_layer(l))) return false;
+        count += (size_t)(packed[l]->weight_count + SIZES[l + 1]);
+    }
+    int plain = 0;
+    while (sdnn_supported_kernels(plain + 1)) plain++;
+    float *right = trained(packed, count, sdnn_supported_kernels(plain), 1);
+    bool agrees = fabsf(right[1] - packed[0]->weights[1]) > 1e-5f; // it has learnt something
+
+    for (int rank = 0; rank <= plain; rank++) {
+        float *alone = trained(packed, count, sdnn_supported_kernels(rank), 1);
+        float *shared = trained(packed, count, sdnn_supported_kernels(rank), 4);
+        agrees &= memcmp(alone, shared, count * sizeof(float)) == 0;
+        for (size_t i = 0; i < count; i++) agrees &= fabsf(alone[i] - right[i]) < 1e-6f;
+        free(alone);
+        free(shared);
+    }
+    free(right);
+    for (int l = 0; l < LAYERS; l++) sdnn_layer_free(packed[l]);
+    return agrees;
+}

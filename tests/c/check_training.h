@@ -1,0 +1,5 @@
+#pragma once
+
+#include <stdbool.h>
+
+bool training_agrees(void);
