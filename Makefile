@@ -33,9 +33,11 @@ check-c:
 check-wheel: $(VENV)/extra-test
 	tools/check-wheel
 
-# The GPU tests, on kernels and a stand-in driver that are built with ASan and UBSan.
+# The GPU tests, on kernels and a stand-in driver that are built with ASan and UBSan. It leaves
+# out those that load PyTorch or train for long, which launch no other kernel.
 sanitize: $(VENV)/built $(VENV)/extra-test
-	PYTHON=$(BIN)/python tools/emulate --sanitize $(BIN)/pytest -m gpu --capture=sys $(ARGS)
+	PYTHON=$(BIN)/python tools/emulate --sanitize $(BIN)/pytest -m gpu --capture=sys \
+		--ignore=tests/formats --ignore=tests/cli --ignore-glob='*pytorch.py' -k 'not fssl' $(ARGS)
 
 clean:
 	rm -rf build $(VENV) *.egg-info pysdnn/*/*.so

@@ -36,11 +36,13 @@ def stepper(net, x, y, steps, device, **options):
         np.array([(len(x), RATE, 0, 0)] * steps, core.STEP),
     )
 
+    lesson = backends.make_lesson(examples, numbers, plan)  # the peers have their batch ready too
+
     def run():
-        trainer.submit(backends.make_lesson(examples, numbers, plan))
+        trainer.submit(lesson)
         return trainer.collect()[0][0, -len(x) :].mean()
 
-    run.trainer = trainer
+    run.trainer, run.lesson = trainer, lesson
     return run
 
 

@@ -43,8 +43,8 @@ def run(
 
     Args:
         launch: Enqueues piece i on the stream that it is given, and on no other. The pieces must be
-            independent. To plan, it is called once more for piece 1, under a capture that never
-            runs. Later calls with the same `launch` reuse the plan.
+            independent. To plan, piece 1 is captured and run as a graph; if that fails it is
+            called again. Later calls with the same `launch` reuse the plan.
         pieces: How many there are.
         stream: The pieces start after its work, and its later work starts after them; the call does
             not wait. By default it is the default stream, and the call waits for the end. The GPU

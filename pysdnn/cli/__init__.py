@@ -2,10 +2,12 @@
 
 import argparse
 import sys
+import warnings
 from collections.abc import Sequence
 
 from pysdnn import __version__
 from pysdnn.cli import challenge, convert, fssl, infer, info, inspect, train
+from pysdnn.cli.options import note
 from pysdnn.gpu import CudaError
 
 _FAILED = 2  # as argparse does; 1 is a wrong answer
@@ -24,7 +26,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command.set_defaults(run=module.run)
     options = parser.parse_args(arguments)
     try:
-        return int(options.run(options))
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: note(str(message))
+            return int(options.run(options))
     except (ValueError, OSError, MemoryError, ModuleNotFoundError, CudaError) as problem:
         print(f"pysdnn: error: {str(problem) or 'out of memory'}", file=sys.stderr)
         return _FAILED

@@ -72,6 +72,8 @@ def input_files(options: argparse.Namespace) -> list[Path]:
 def read_problem(options: argparse.Namespace, rng: np.random.Generator) -> Problem:
     """Read the samples, set some aside, and load or make the network."""
     checks.real_number(options.hold_out, "--hold-out", below=1)
+    if options.patience and not options.hold_out:
+        raise ValueError("--patience watches the held-out samples, so --hold-out cannot be 0")
     if options.model and (options.hidden or options.density):
         raise ValueError(
             "--hidden and --density are for a new network; leave them out with --model"
@@ -116,7 +118,7 @@ def _outputs_for(y: Any, options: argparse.Namespace) -> int:
     if options.loss != "cross_entropy":
         return int(np.size(y[0]))
     top = np.max(y[np.isfinite(y)], initial=1)
-    if top >= max(len(y), 1000):
+    if top >= max(len(y) / 3, 20):
         raise ValueError(
             f"a label is {top:g}; number the classes from 0, or pass --loss squared_error"
         )

@@ -71,7 +71,7 @@ def _why_no_data(path: Path, lines: list[Line]) -> str:
     word = next((cell for cell in cells if not is_number(cell)), "")
     return (
         f"{path} has no line of only numbers: line {lines[-1].number} has {word[:40]!r}. "
-        "Remove any column of text"
+        "Remove any column of text, or number its values"
     )
 
 

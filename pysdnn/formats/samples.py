@@ -39,7 +39,7 @@ def read_samples(path: Path, hints: Hints, inputs: int | None, samples: int | No
     if x.shape[1:] == (inputs + 1,):
         remedy = "If one column holds labels or row numbers, remove it"
     raise ValueError(
-        f"{path} has the shape {x.shape}, but the model takes {inputs} inputs. {remedy}"
+        f"{path} has the shape {x.shape}, but each row should have {inputs} values. {remedy}"
     )
 
 

@@ -27,6 +27,7 @@ class Device:
         self.lock = threading.RLock()
         self._kernels: dict[str, Kernel] = {}
         self._held: list[tuple[Event, object]] = []
+        self._captures = 0
         self._results: MemoryPool | None = None
 
     def kernel(self, name: str) -> Kernel:
@@ -66,11 +67,22 @@ class Device:
             with self.lock:
                 self._held.append((ended, needed))
 
+    @contextlib.contextmanager
+    def capturing(self) -> Iterator[None]:
+        """Put off freeing results, whose event over the whole context would spoil a capture."""
+        with self.lock:
+            self._captures += 1
+        try:
+            yield
+        finally:
+            with self.lock:
+                self._captures -= 1
+
     def release_finished(self) -> None:
         """Let go of the objects whose work has ended, and of the results that are unused."""
         with self.lock:
             self._held = [entry for entry in self._held if not entry[0].has_happened()]
-            if self._results:
+            if self._results and not self._captures:
                 self._results.free_retired()
 
 

@@ -51,5 +51,7 @@ def each_layer(value: Any, name: str, layers: int) -> list[Any]:
     if not is_list(value):
         return [value] * layers
     if len(value) != layers:
-        raise ValueError(f"{name} has {len(value)} values, and there are {layers} layers")
+        raise ValueError(
+            f"{name} has {len(value)} values, but there are {layers} layers; list one each"
+        )
     return list(value)

@@ -1,7 +1,6 @@
 """Checks the samples and their targets, and scores a network on them."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -66,7 +65,8 @@ class Examples:
             if class_weight != "balanced":
                 raise ValueError(f"unknown class_weight {class_weight!r}; did you mean 'balanced'?")
             return np.asarray(len(self) / (np.count_nonzero(counts) * np.maximum(counts, 1)))
-        if isinstance(class_weight, Mapping):
+        if hasattr(class_weight, "items"):  # a pandas Series too, whose order is not its classes'
+            class_weight = dict(class_weight.items())
             if unknown := [key for key in class_weight if key not in range(self.classes)]:
                 raise ValueError(
                     f"class_weight has the class {unknown[0]!r}; they are 0 to {self.classes - 1}"
@@ -84,6 +84,13 @@ class Examples:
         if self.is_classified:
             return math.log(self.classes)
         return float(self.targets.var(axis=0, dtype=np.float64).mean())
+
+    def constant_loss(self) -> float:
+        """Return the loss of the best outputs that are the same for every sample."""
+        if not self.is_classified:
+            return self.guessing_loss()
+        shares = np.bincount(self.targets.astype(np.int64), self.weights) / self.weights.sum()
+        return float(scipy.special.entr(shares).sum())
 
     def score(self, outputs: Floats) -> tuple[float, float]:
         """Return the mean loss and error. For a cross-entropy the outputs are logits."""
@@ -144,6 +151,8 @@ def _checked_labels(y: Any, leading: tuple[int, ...], classes: int, name: str) -
             f"np.unique({name}, return_inverse=True) numbers them"
         )
     labels = as_real(y, name)
+    if labels.ndim == len(leading) and labels.shape != leading:
+        raise ValueError(f"{name} has shape {labels.shape}, but the samples have {leading}")
     if labels.shape not in (leading, (*leading, 1)):
         raise ValueError(
             f"{name} has shape {labels.shape}, and should hold one label for each of {leading} "
@@ -154,7 +163,7 @@ def _checked_labels(y: Any, leading: tuple[int, ...], classes: int, name: str) -
     if not valid.all():
         raise ValueError(
             f"{name}[{valid.argmin()}] is {labels[valid.argmin()]:.15g}, but a label is a whole "
-            f"number from 0 to {classes - 1}. To fit values, pass loss='squared_error'"
+            f"number from 0 to {classes - 1}. Renumber them, or fit values with squared_error"
         )
     return labels.astype(np.float32)
 

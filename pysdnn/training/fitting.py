@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pysdnn.model import Network
+from pysdnn.training import attempts
 from pysdnn.training.results import Result
 from pysdnn.training.run import Run
 from pysdnn.training.settings import Settings
@@ -61,7 +62,10 @@ def train(
         *(loss, optimizer, learning_rate, momentum, weight_decay, schedule, epochs, batch_size),
         *(class_weight, validation, patience, rng, device, threads, streams, progress),
     )
-    run = Run(net, x, y, settings, _USUAL_EPOCHS)
+    return attempts.fit(net, x, y, settings, _USUAL_EPOCHS, _to_the_end)
+
+
+def _to_the_end(run: Run) -> Result:
     with run.running("training"):
         run.advance(run.total_steps)
     return run.result()

@@ -40,7 +40,7 @@ def random_network(
     """
     if not checks.is_list(sizes) or len(sizes) < 2:
         raise ValueError(f"sizes is {sizes!r}; list the inputs and then each layer's outputs")
-    shapes = list(itertools.pairwise(checks.whole_number(size, "each size") for size in sizes))
+    shapes = list(itertools.pairwise(checks.whole_number(size, "a size") for size in sizes))
     check_activation(activation)
     if activation in LAST_LAYER_ONLY:
         raise ValueError(f"activation is for the hidden layers, which cannot have {activation!r}")

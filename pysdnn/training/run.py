@@ -33,6 +33,10 @@ _MOST_EXTRA_EPOCHS = 30  # times the usual count
 _DIVERGED = 1e3  # times the loss at the start
 
 
+class DivergenceError(ValueError):
+    """The loss or the weights blew up."""
+
+
 class _Snapshot(NamedTuple):
     """The parameters at the end of an epoch."""
 
@@ -46,6 +50,7 @@ class Run:
 
     Attributes:
         done: The steps taken so far, of `total_steps`.
+        rate: The learning rate, before the schedule.
         watches_validation: Whether `patience` applies yet.
     """
 
@@ -72,7 +77,7 @@ class Run:
         self._model = Model(
             [Edges.of(n, settings.moments) for n in net.layers], logits=self._logits
         )
-        self._rate = self._first_rate()
+        self.rate = self._first_rate()
         self._trainer = self._new_trainer(self._settings.streams)
 
     @contextlib.contextmanager
@@ -173,13 +178,15 @@ class Run:
             self._model.values[:] = start
             return self._new_trainer(streams=1)
 
-        rate = first_rate.stable_sgd_rate(self._settings, self.examples, self._rng, fresh)
+        rate = first_rate.stable_sgd_rate(
+            self._settings, self.examples, self._rng, fresh, len(self._model.layers)
+        )
         self._model.values[:] = start
         return rate
 
     def _rate_at(self, step: int) -> float:
         factor = self._settings.schedule(step / self.total_steps)
-        return self._rate * checks.real_number(factor, "the schedule's result")
+        return self.rate * checks.real_number(factor, "the schedule's result")
 
     def _steps_a_lesson(self) -> int:
         by_work = _LESSON_MULTIPLY_ADDS / self._model.values.shape[1]
@@ -195,9 +202,9 @@ class Run:
             raise self._divergence("its weights are no longer finite")
 
     def _divergence(self, symptom: str) -> ValueError:
-        return ValueError(
+        return DivergenceError(
             f"training diverged in epoch {len(self._history) + 1}: {symptom}. Lower learning_rate "
-            f"from {self._rate:g}, try optimizer='adam', or scale x and y to about unit size"
+            f"from {self.rate:g}, try optimizer='adam', or scale x and y to about unit size"
         )
 
     def _end_epoch(self) -> None:

@@ -77,7 +77,7 @@ class Settings:
                 raise ValueError("patience needs validation=(x, y), whose loss it watches")
         if self.threads is not None:
             check_threads(self.threads)
-        self.streams = forced_streams(self.streams)
+        self.streams = None if self.streams is None else forced_streams(self.streams)
 
     @property
     def moments(self) -> int:

@@ -4,15 +4,16 @@ It regularises with a group lasso while dropping the weakest groups, compacts, a
 docs/training.md gives the method, and says which parts are reconstructions.
 """
 
+import functools
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from pysdnn.model import Network, check_network
-from pysdnn.training import pruning
+from pysdnn.training import attempts, pruning
 from pysdnn.training.edges import Edges, count_edges
-from pysdnn.training.groups import group_widths
+from pysdnn.training.groups import Width, group_widths
 from pysdnn.training.regulariser import Regulariser
 from pysdnn.training.results import Phase, Result
 from pysdnn.training.run import Run
@@ -60,7 +61,11 @@ def fssl(
         *(loss, optimizer, learning_rate, momentum, weight_decay, schedule, epochs, batch_size),
         *(class_weight, validation, patience, rng, device, threads, streams, progress),
     )
-    run = Run(net, x, y, settings, _USUAL_EPOCHS)
+    course = functools.partial(_through_the_phases, budgets, widths)
+    return attempts.fit(net, x, y, settings, _USUAL_EPOCHS, course)
+
+
+def _through_the_phases(budgets: list[pruning.Budget], widths: list[Width], run: Run) -> Result:
     regulariser, phases = Regulariser(run, budgets, widths), []
 
     def phase(name: str, work: Callable[[], list[Edges]]) -> None:

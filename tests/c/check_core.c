@@ -89,6 +89,7 @@ static compressed random_weight(int inputs, int outputs) {
     float *dense = new_floats(inputs, outputs);
     int percent = fully_connected ? 100 : (int[]){0, 5, 15, 15, 15, 80, 80, 100}[below(8)],
         copying = below(10);
+    if (paired && inputs > 100) percent = 3; // shallow enough to be recycled
     float scale = 25 / sqrtf((float)(inputs * (percent + 1)));
     for (int o = 0; o < outputs; o++) {
         const float *model = o > 0 && below(10) < copying ? dense + below(o) * inputs : NULL;

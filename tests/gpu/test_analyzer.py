@@ -27,6 +27,7 @@ SMALL = kernel(66, seconds=1e-5)  # half a block on each of an H100's multiproce
         ([FILLING], H100, None, 1, "threads"),
         ([SMALL], H100, None, 16, "threads"),  # 2048 / 128
         ([SMALL, FILLING], H100, None, 1, "threads"),
+        ([kernel(1), kernel(100_000, registers=40)], H100, None, 1, "registers"),
         ([SMALL], H100, 4e-6, 3, "launch interval"),
         ([SMALL], H100._replace(queues=8), None, 8, "work queues"),
         ([kernel(132, registers=80)], H100, None, 3, "registers"),  # 65536 / 20480
@@ -79,7 +80,9 @@ def test_against_brute_force(kernels, interval):
     ranges = [range(1 + (math.ceil(k.seconds / interval) if interval else 8)) for k in kernels]
     feasible = filter(fits, itertools.product(*ranges))
     best = max(feasible, key=lambda counts: (total(counts, lambda k: k.threads), -sum(counts)))
-    assert analyze(kernels, T4, interval).streams == sum(best)
+    longest = max(kernels, key=lambda k: k.seconds)
+    fills = blocks_each(longest) == blocks_each(longest._replace(blocks=10**6))
+    assert analyze(kernels, T4, interval).streams == (1 if fills else sum(best))
 
 
 def test_timings_alone():

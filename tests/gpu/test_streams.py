@@ -71,7 +71,7 @@ def test_pieces_run_in_the_callers_order(device, monkeypatch, count, seed):
 def test_the_plan_comes_from_a_capture_and_is_reused(device, driver_calls):
     work = Work(device)
     plan = work.run()
-    assert [piece for piece, _ in work.calls] == [0, 1, *range(1, PIECES)]
+    assert [piece for piece, _ in work.calls] == list(range(PIECES))
     (kernel,) = plan.kernels
     assert ("load_rows" in kernel.name, kernel.blocks, kernel.threads) == (True, 2, 256)
 

@@ -11,6 +11,7 @@ import pysdnn
 from tests.conftest import installed_gpu
 
 pytestmark = pytest.mark.gpu
+scheduler = pytest.importorskip("pysdnn.gpu.concurrency.scheduler")
 tracker = pytest.importorskip("pysdnn.gpu.concurrency.tracker")
 step = pytest.importorskip("pysdnn.gpu.training.step")
 
@@ -75,7 +76,7 @@ def test_removing_a_wait_is_noticed(monkeypatch, kernel, graphs):
     assert any(map(differs, range(1, 30)))
 
 
-@pytest.mark.parametrize(("many", "limit"), [(1, "work queues"), (3, "measured slower")])
+@pytest.mark.parametrize(("many", "limit"), [(1, "pieces"), (3, "measured slower")])
 def test_the_report_and_the_fall_back_to_one_stream(monkeypatch, many, limit):
     read = tracker.Stopwatch.read
 
@@ -87,7 +88,7 @@ def test_the_report_and_the_fall_back_to_one_stream(monkeypatch, many, limit):
     weights, result = fit("auto", epochs=6)
     assert_array_equal(weights, on_one_stream(6))
     plan = result.concurrency
-    assert (plan.streams, plan.limit) == (8 if limit == "work queues" else 1, limit)
+    assert (plan.streams, plan.limit) == (7 if limit == "pieces" else 1, limit)
     names = [kernel.name for kernel in plan.kernels]
     assert [names.count(name) for name in ("train_forward", "input_backward", "update_layer")] == [
         3,
@@ -95,6 +96,20 @@ def test_the_report_and_the_fall_back_to_one_stream(monkeypatch, many, limit):
         3,
     ]
     assert all(kernel.seconds > 0 and kernel.registers > 0 for kernel in plan.kernels)
+
+
+def test_a_spoilt_capture_only_costs_time(monkeypatch):
+    right, run_tasks, spoilt = on_one_stream(), scheduler.run_tasks, []
+
+    def spoiling(tasks, lanes):
+        if lanes[0].stream.is_capturing() and not spoilt:
+            spoilt.append(True)
+            lanes[0].stream.synchronise()
+        run_tasks(tasks, lanes)
+
+    monkeypatch.setattr(scheduler, "run_tasks", spoiling)
+    assert_array_equal(fit(3)[0], right)
+    assert spoilt
 
 
 def test_the_steady_state_creates_nothing(driver_calls):
@@ -114,7 +129,7 @@ def test_fssl_plans_again_for_each_network(monkeypatch):
     monkeypatch.setattr(tracker, "track_launches", lambda *a: tracked.append(a) or track(*a))
     options = OPTIONS | {"keep": 0.5, "groups": "neuron", "epochs": 25, "batch_size": 40}
     nets = [pysdnn.fssl(NET, X[:80], Y[:80], streams=n, **options).network for n in (1, "auto")]
-    assert len(tracked) >= 2 * 13
+    assert len(tracked) >= 13
     for one, many in zip(*(net.layers for net in nets), strict=True):
         assert_array_equal(one.weight.toarray(), many.weight.toarray())
 

@@ -1,5 +1,7 @@
 """Training steps equal those of PyTorch's dense layers with masks."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -119,6 +121,7 @@ def test_one_output_is_a_logit(backend, last):
     ("class_weight", "weights"),
     [
         ([1, 0, 3, 0.5, 2], [1, 0, 3, 0.5, 2]),
+        (SimpleNamespace(items={4: 2, 0: 3}.items), [3, 1, 1, 1, 2]),  # as a pandas Series is
         ({2: 4}, [1, 1, 4, 1, 1]),
         ("balanced", 1 / np.bincount(LABELS)),
     ],

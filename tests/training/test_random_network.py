@@ -41,7 +41,7 @@ def test_wiring_masks(container):
     ("arguments", "message"),
     [
         ({"sizes": [4]}, "sizes is"),
-        ({"sizes": [4, 0]}, "each size is 0"),
+        ({"sizes": [4, 0]}, "a size is 0"),
         ({"density": 0}, "density is 0"),
         ({"density": [0.5, 0.5]}, "2 values"),
         ({"density": [np.ones((3, 4))]}, r"not \(inputs, outputs\) = \(4, 3\)"),

@@ -75,6 +75,26 @@ def test_the_defaults_fit_a_regression_at_several_scales(scale, size):
     assert np.mean((pysdnn.infer(result.network, scale * x)[:, 0] - y) ** 2) < 0.1 * y.var()
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("depth", "density"), [(4, 1), (12, 0.5)])
+def test_the_default_rate_trains_deep_networks(depth, density, seed):
+    x, y = pytest.importorskip("sklearn.datasets").load_digits(return_X_y=True)
+    net = pysdnn.random_network([64, *[32] * depth, 10], density=density, rng=seed)
+    assert pysdnn.train(net, x / 16, y, rng=seed).history[-1].error < 0.03
+
+
+def test_learning_nothing_is_tried_again_and_then_reported(net, blobs, monkeypatch):
+    rates, begin = [], pysdnn.training.run.Run.running
+    monkeypatch.setattr(
+        pysdnn.training.run.Run,
+        "running",
+        lambda run, label: rates.append(run.rate) or begin(run, label),
+    )
+    with pytest.warns(UserWarning, match="hardly better than a constant"):
+        pysdnn.train(net, 0 * blobs[0], blobs[1], epochs=40, rng=0)
+    assert rates == [0.1, 0.025, 0.00625]
+
+
 def test_patience_returns_the_best_epoch(net, blobs):
     x, y, (held_x, held_y) = blobs
     misleading = held_x, (held_y + 1) % 3

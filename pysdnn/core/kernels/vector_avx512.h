@@ -63,8 +63,9 @@ VEC_FUNCTION vec vec_sum_each(vec rows[LANES]) {
     __m512i odd = _mm512_add_epi32(even, _mm512_set1_epi32(1));
 #pragma GCC unroll 4
     for (int round = 1; round <= 4; round++) {
+        const int left = LANES >> round;
 #pragma GCC unroll 8
-        for (int i = 0; i < LANES >> round; i++)
+        for (int i = 0; i < left; i++)
             rows[i] = _mm512_permutex2var_ps(rows[2 * i], even, rows[2 * i + 1]) +
                       _mm512_permutex2var_ps(rows[2 * i], odd, rows[2 * i + 1]);
     }

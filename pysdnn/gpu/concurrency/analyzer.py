@@ -60,8 +60,12 @@ def analyze(
 ) -> StreamPlan:
     """Plan a loop. `launch_seconds` is the host's time for a launch, or None under graph replay."""
     longest_of_shape = {kernel[1:5]: kernel for kernel in sorted(kernels, key=lambda k: k.seconds)}
-    chosen = sorted(longest_of_shape.values(), key=lambda kernel: -kernel.seconds)[:_MOST_KERNELS]
+    chosen = sorted(longest_of_shape.values(), key=_size, reverse=True)[:_MOST_KERNELS]
     demands = tuple(_demand(kernel, limits) for kernel in chosen)
+    if _demand(chosen[0]._replace(blocks=chosen[0].blocks + 1), limits) == demands[0]:
+        # It fills the device, and the room that it leaves for tiny kernels is not worth a stream.
+        shares = np.divide(demands[0], limits[1:5])
+        return StreamPlan(1, _RESOURCES[int(shares.argmax())], tuple(kernels))
     most = tuple(_in_flight(kernel.seconds, launch_seconds, limits) for kernel in chosen)
     return StreamPlan(*_solve(demands, most, limits), tuple(kernels))
 
@@ -70,6 +74,10 @@ def analyze_timings(seconds: float, launch_seconds: float, limits: Limits) -> St
     """Plan for pieces whose kernels are unknown: as many as the host can keep in flight."""
     count = _in_flight(seconds, launch_seconds, limits)
     return StreamPlan(count, "work queues" if count == limits.queues else "launch interval")
+
+
+def _size(kernel: TrackedKernel) -> tuple[float, int]:
+    return kernel.seconds, kernel.blocks * kernel.threads  # a captured piece's times are all equal
 
 
 def _in_flight(seconds: float, launch_seconds: float | None, limits: Limits) -> int:
@@ -93,10 +101,13 @@ def _solve(
     demands: tuple[tuple[int, ...], ...], most: tuple[int, ...], limits: Limits
 ) -> tuple[int, str]:
     """The first kernel is the longest, and must run: or a tiny one would crowd out a huge one."""
-    from scipy.optimize import Bounds, LinearConstraint, milp
-
     taken = np.array(demands).T  # (resources, kernels)
     room = np.array(limits[1:5]) * limits.multiprocessors
+    if (limits.queues * taken.max(axis=1) <= room).all():
+        count = min(sum(most), limits.queues)
+        return count, "work queues" if count == limits.queues else "launch interval"
+    from scipy.optimize import Bounds, LinearConstraint, milp  # which takes a while to import
+
     ones = np.ones(len(demands))
     found = milp(
         ones - (limits.queues + 1) * taken[0] / WARP,  # of equal threads, the fewest streams

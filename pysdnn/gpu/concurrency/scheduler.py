@@ -11,6 +11,7 @@ from pysdnn.gpu.concurrency.analyzer import StreamPlan
 from pysdnn.gpu.concurrency.pool import Lane
 from pysdnn.gpu.device import Device
 from pysdnn.gpu.driver import Graph, Launch, Stream
+from pysdnn.gpu.errors import CudaError
 
 _TRIALS = 4  # replays with each count, of which the fastest counts
 
@@ -78,12 +79,11 @@ class Loop:
         self._replays = os.environ.get("PYSDNN_GRAPHS") != "0"
         self._graphs: dict[tuple[Hashable, int], Graph] = {}
         self._stopwatch = tracker.Stopwatch(device)
-        self._usual: Hashable = None
         self._stages = [self._warm_up, self._track, *([] if streams else [self._try] * 2 * _TRIALS)]
 
-    def step(self, shape: Hashable) -> None:
-        """Enqueue one step on the origin."""
-        if self._stages and self._usual in (None, shape):
+    def step(self, shape: Hashable, is_usual: bool) -> None:
+        """Enqueue one step on the origin. Only those of the usual shape decide the plan."""
+        if self._stages and is_usual:
             self._stages.pop(0)(shape)
         else:
             self._run(shape, self.plan.streams)
@@ -94,7 +94,6 @@ class Loop:
             self._graphs.popitem()[1].close()
 
     def _warm_up(self, shape: Hashable) -> None:
-        self._usual = shape
         run_tasks(self._tasks_of(shape, 1), [self._origin])
 
     def _track(self, shape: Hashable) -> None:
@@ -104,13 +103,15 @@ class Loop:
         if self.plan.limit != "forced":
             limits = tracker.device_limits(self._device)
             self.plan = analyzer.analyze(kernels, limits, None if self._replays else interval)
+        used = 1 + max(task.lane for task in self._tasks_of(shape, self.plan.streams))
+        if used < self.plan.streams:
+            self.plan = self.plan._replace(streams=used, limit="pieces")
         if self.plan.streams == 1:
             self._stages.clear()
 
     def _try(self, shape: Hashable) -> None:
         count = self.plan.streams if len(self._stages) % 2 else 1
-        if self._replays:
-            self._graph(shape, count)  # capturing is no part of a step's time
+        self._graph(shape, count)  # capturing is no part of a step's time
         self._stopwatch.time(lambda _: self._run(shape, count), self._origin.stream)
         if self._stages:
             return
@@ -119,21 +120,19 @@ class Loop:
             self.plan = self.plan._replace(streams=1, limit="measured slower")
 
     def _run(self, shape: Hashable, count: int) -> None:
-        if self._replays:
-            self._graph(shape, count).launch(self._origin.stream)
-        else:
-            self._launch_each(shape, count)
-
-    def _launch_each(self, shape: Hashable, count: int) -> None:
+        if graph := self._graph(shape, count):
+            graph.launch(self._origin.stream)
+            return
         with self._device.streams.lend(count - 1) as others:
             run_tasks(self._tasks_of(shape, count), [self._origin, *others])
 
-    def _graph(self, shape: Hashable, count: int) -> Graph:
-        if (shape, count) not in self._graphs:
+    def _graph(self, shape: Hashable, count: int) -> Graph | None:
+        if self._replays and (shape, count) not in self._graphs:
             tasks = self._tasks_of(shape, count)
-            # The lanes stay lent, and results stay unfreed, until the capture has ended.
-            with self._device.lock, self._device.streams.lend(count) as lanes:
-                captured = lanes[0].stream.capture(lambda _: run_tasks(tasks, lanes))
-            with captured:
-                self._graphs[shape, count] = captured.instantiate()
-        return self._graphs[shape, count]
+            # Another thread can spoil a capture. Nothing has run, and a later step tries again.
+            with contextlib.suppress(CudaError):
+                with self._device.capturing(), self._device.streams.lend(count) as lanes:
+                    captured = lanes[0].stream.capture(lambda _: run_tasks(tasks, lanes))
+                with captured:
+                    self._graphs[shape, count] = captured.instantiate()
+        return self._graphs.get((shape, count))

@@ -73,17 +73,22 @@ def track_launches(
 def track_piece(
     device: Device, enqueue: Callable[[Stream], object], stream: Stream
 ) -> tuple[list[TrackedKernel], Timing]:
-    """Run another program's piece of work, and then capture it to see its kernels.
+    """Run another program's piece of work once, through a capture that shows its kernels.
 
     They share its time evenly, because running them apart would repeat their effects. There are
-    none if it cannot be captured.
+    none if it cannot be captured, and it is then enqueued again.
     """
-    stopwatch = Stopwatch(device)
-    stopwatch.time(enqueue, stream)
-    (timing,) = stopwatch.read()
+    stopwatch, began = Stopwatch(device), time.perf_counter()
     try:
-        with device.lock, stream.capture(enqueue) as captured:
-            shapes = captured.kernels(MOST_TRACKED)
-    except Exception:  # it has just run, so it is the capture that it objects to
-        return [], timing
-    return [TrackedKernel(*shape, timing.device / len(shapes)) for shape in shapes], timing
+        with device.capturing():
+            captured = stream.capture(enqueue)
+        host = time.perf_counter() - began
+        with captured:
+            shapes, graph = captured.kernels(MOST_TRACKED), captured.instantiate()
+    except Exception:  # a fault that is not the capture's is raised again below
+        stopwatch.time(enqueue, stream)
+        return [], stopwatch.read()[0]
+    with graph:
+        stopwatch.time(graph.launch, stream)
+        seconds = stopwatch.read()[0].device
+    return [TrackedKernel(*shape, seconds / len(shapes)) for shape in shapes], Timing(seconds, host)

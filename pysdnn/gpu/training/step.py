@@ -26,12 +26,13 @@ class StepKernels:
     def tasks(self, shape: tuple[int, bool], lanes: int) -> list[Task]:
         """Return a step, for its samples and whether they are sparse, on that many lanes.
 
-        Half the lanes each take a piece of the batch forwards and back. The others follow them with
-        each layer's weight gradients, over the whole batch, and its update.
+        At least half the lanes each take a piece of the batch forwards and back. The others follow
+        them with each layer's weight gradients, over the whole batch, and its update.
         """
         samples, sparse = shape
         whole = round_up(samples, VECTOR)
-        length = round_up(divide_up(whole, divide_up(lanes, 2)), WARP)
+        most_pieces = max(divide_up(lanes, 2), lanes - len(self._layers))
+        length = round_up(divide_up(whole, most_pieces), WARP)
         pieces = [range(first, min(first + length, whole)) for first in range(0, whole, length)]
         carriers, followers = range(len(pieces)), range(len(pieces), lanes) or range(1)
 

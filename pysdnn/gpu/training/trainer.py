@@ -20,7 +20,7 @@ class GpuTrainer:
         self, gpu: Gpu, model: Any, objective: Any, batch_size: int, streams: int | None
     ) -> None:
         device = self._device = open_device(gpu)
-        self._model = model
+        self._model, self._batch_size = model, batch_size
         self._scores: list[Floats] = []
         with device.context, contextlib.ExitStack() as owned:
             working, copying = owned.enter_context(device.streams.lend(2))
@@ -52,7 +52,7 @@ class GpuTrainer:
                 records, lesson.steps.tolist(), strict=True
             ):
                 self._kernels.begin(record).launch(self._working)
-                self._loop.step((samples, sparse))
+                self._loop.step((samples, sparse), is_usual=samples == self._batch_size)
                 for launch in self._shrink if shrinkage > 0 else ():
                     launch.launch(self._working)
             slot.download(self._working)
