@@ -20,15 +20,14 @@ bench: $(VENV)/built $(VENV)/extra-bench
 	@mkdir -p build
 	$(BIN)/pytest bench --benchmark-json=build/bench.json --benchmark-quiet $(ARGS)
 
-# mypy reads the types of the optional dependencies, which the test extra installs.
-lint: $(VENV)/extra-lint $(VENV)/extra-test
+lint: $(VENV)/extra-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
 # The C core with no Python: warnings as errors, the sanitizers, and NEON under emulation.
 check-c:
-	$(MAKE) -C tests/c
+	$(MAKE) --jobs=1 -C tests/c
 
 check-wheel: $(VENV)/extra-test
 	tools/check-wheel
@@ -49,6 +48,9 @@ $(BIN)/python:
 $(VENV)/built: setup.py pyproject.toml $(NATIVE_SOURCES) | $(BIN)/python
 	PYTHONWARNINGS="ignore:Editable installation" $(BIN)/python -m pip install --quiet --editable .
 	@touch $@
+
+# mypy reads the types of the optional dependencies, which the test extra installs.
+$(VENV)/extra-lint: | $(VENV)/extra-test
 
 # Installing `.[extra]` would build the package again, so install only what the extra lists.
 $(VENV)/extra-%: pyproject.toml | $(VENV)/built

@@ -3,6 +3,12 @@
 #include "training.cuh"
 
 constexpr int GRADIENT_WARPS = 4; // blockDim.y
+constexpr int GRADIENT_THREADS = GRADIENT_WARPS * WARP;
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 900
+constexpr int GRADIENT_BLOCKS = 2; // resident at once; three would spill
+#else
+constexpr int GRADIENT_BLOCKS = 3;
+#endif
 
 // WARP consecutive weights of a panel. Even a panel with no inputs has one, for its biases.
 struct alignas(8) Segment {
@@ -89,8 +95,7 @@ struct GradientPass {
 // dw[i][o] = sum over samples of x[i] dy[o], at the panels' weights only. A warp takes a segment,
 // and its lanes share the samples of the whole batch, so every sum has one fixed order. Wide panels
 // are bound by the FMA units, and one-output panels by L2.
-__global__ void __launch_bounds__(GRADIENT_WARPS *WARP,
-                                  __CUDA_ARCH__ == 750 ? 2 : 3) // three spill there
+__global__ void __launch_bounds__(GRADIENT_THREADS, GRADIENT_BLOCKS)
     weight_backward(const Segment *__restrict__ segments, unsigned segment_count,
                     const sdnn_panel *__restrict__ panels, const unsigned *__restrict__ inputs,
                     const int *__restrict__ outputs, const float *__restrict__ x,

@@ -101,13 +101,10 @@ class Run:
                 self._order = self._rng.permutation(len(self.examples))
                 self._epoch_started = time.perf_counter()
             count = min(end - self.done, self._steps_an_epoch - place, self._steps_a_lesson())
-            numbers, taken = (
-                self._order[place * batch :][: count * batch],
-                range(self.done, self.done + count),
-            )
-            plan = self._settings.steps(
-                self.done, len(numbers), np.array([*map(self._rate_at, taken)])
-            )
+            numbers = self._order[place * batch : (place + count) * batch]
+            taken = range(self.done, self.done + count)
+            rates = np.array([*map(self._rate_at, taken)])
+            plan = self._settings.steps(self.done, len(numbers), rates)
             plan["shrinkage"] = [*map(shrinkage, taken)]
             self._trainer.submit(make_lesson(self.examples, numbers, plan))
             self.done += count
