@@ -1,5 +1,7 @@
 """The numerical contract, in NumPy, from the weights as the caller gave them."""
 
+import hashlib
+import pickle
 from typing import NamedTuple
 
 import numpy as np
@@ -48,8 +50,18 @@ def fused_multiply_add(a, b, c):
     return np.where(move, odd, total).astype(np.float32)
 
 
+_known = {}
+
+
 def expected(specs, x):
     """Exact with ReLU or no activation. Any other is computed in float64 and rounded."""
+    key = hashlib.sha256(pickle.dumps((specs, x))).digest()  # each backend asks for the same
+    if key not in _known:
+        _known[key] = _computed(specs, x)
+    return _known[key].copy()
+
+
+def _computed(specs, x):
     y = np.asarray(x, np.float32)
     with np.errstate(all="ignore"):
         for spec in specs:
