@@ -12,6 +12,7 @@ import scipy.sparse
 from numpy.typing import ArrayLike
 
 from pysdnn.arrays import MAX_NEURONS, Compressed, Floats, as_compressed, as_floats
+from pysdnn.columns import aligned_lines
 from pysdnn.core import ACTIVATIONS, PackedLayer, PackedNetwork
 
 LAST_LAYER_ONLY = ("softmax", "log_softmax")
@@ -111,11 +112,9 @@ class Network:
         rows = [_table_row(number, layer) for number, layer in enumerate(self._layers)]
         if len(rows) > 2 * _ROWS_AT_EACH_END + 1:
             rows[_ROWS_AT_EACH_END:-_ROWS_AT_EACH_END] = [("...",) + ("",) * (len(header) - 1)]
-        widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-        lines = ["  ".join(map(str.rjust, row, widths)).rstrip() for row in (header, *rows)]
         count = len(self._layers)
         title = f"Network of {count:,} layer{'s' * (count != 1)} and {self.nnz:,} edges"
-        return "\n".join([title, *lines])
+        return "\n".join([title, *aligned_lines(header, rows)])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Network, (self._layers, self._input_shape)

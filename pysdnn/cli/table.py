@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from pysdnn.columns import aligned_lines
+
 
 def print_table(rows: Sequence[tuple[str, object]]) -> None:
     """Print each label and its value, with the values aligned."""
@@ -12,7 +14,4 @@ def print_table(rows: Sequence[tuple[str, object]]) -> None:
 
 def print_columns(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     """Print a header and rows, aligned to the right."""
-    lines = [list(map(str, line)) for line in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print("  ".join(map(str.rjust, line, widths)).rstrip())
+    print(*aligned_lines(header, rows), sep="\n")

@@ -62,38 +62,42 @@ def device_count():
     return check(cuda.cuDeviceGetCount(), "counting devices")
 
 
+cdef tuple device_attributes(int ordinal, tuple attributes):
+    action = f"querying cuda:{ordinal}"
+    device = check(cuda.cuDeviceGet(ordinal), action)
+    return tuple([check(cuda.cuDeviceGetAttribute(name, device), action) for name in attributes])
+
+
 def describe_device(int ordinal):
     """Return a device's name, architecture, multiprocessors, and bytes of shared, L2 and all memory."""
     action = f"querying cuda:{ordinal}"
     device = check(cuda.cuDeviceGet(ordinal), action)
     name = check(cuda.cuDeviceGetName(256, device), action).partition(b"\0")[0].decode()
-    major, minor, *sizes = [
-        check(cuda.cuDeviceGetAttribute(attribute, device), action)
-        for attribute in (
+    major, minor, *sizes = device_attributes(
+        ordinal,
+        (
             Attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
             Attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
             Attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
             Attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
             Attribute.CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE,
-        )
-    ]
+        ),
+    )
     return name, 10 * major + minor, *sizes, check(cuda.cuDeviceTotalMem(device), action)
 
 
 def multiprocessor_limits(int ordinal):
     """Return a device's multiprocessors, and each one's threads, shared bytes, registers and blocks."""
-    action = f"querying cuda:{ordinal}"
-    device = check(cuda.cuDeviceGet(ordinal), action)
-    return tuple([
-        check(cuda.cuDeviceGetAttribute(attribute, device), action)
-        for attribute in (
+    return device_attributes(
+        ordinal,
+        (
             Attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
             Attribute.CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR,
             Attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR,
             Attribute.CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR,
             Attribute.CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR,
-        )
-    ])
+        ),
+    )
 
 
 def current_ordinal():

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from pysdnn.arrays import Compressed, Floats
 from pysdnn.core import ACTIVATIONS, PackedLayer
+from pysdnn.gpu.sizes import round_up
 from pysdnn.training.edges import Edges
 
 _ALIGNMENT = 16  # floats: a cache line, and more than the widest panel
@@ -57,7 +58,7 @@ class Model:
                 replace(edges, activation=None, cap=None) if bare else edges, size
             )
             self.layers.append(layer)
-            size = _aligned(layer.first_bias + edges.shape[1])
+            size = round_up(layer.first_bias + edges.shape[1], _ALIGNMENT)
             padded |= weight_count > len(edges)
         if size > _MAX_PARAMETERS:
             raise ValueError(f"the network has {size:,} weights, and training takes at most 2**32")
@@ -92,10 +93,6 @@ class Model:
         return np.cumsum(np.concatenate(sizes), dtype=np.int64), np.concatenate(members)
 
 
-def _aligned(count: int) -> int:
-    return -(-count // _ALIGNMENT) * _ALIGNMENT
-
-
 def _bias_places(layer: PanelLayer) -> NDArray[np.int64]:
     return layer.first_bias + np.argsort(layer.outputs)
 
@@ -108,7 +105,7 @@ def _pack(edges: Edges, first_weight: int) -> tuple[PanelLayer, int]:
     panels, inputs, slots = packed.read_panels()
     layer = PanelLayer(
         *(edges.shape, panels, inputs, packed.output_order()),
-        *(first_weight, _aligned(first_weight + packed.weight_count)),
+        *(first_weight, round_up(first_weight + packed.weight_count, _ALIGNMENT)),
         *(ACTIVATIONS[edges.activation], math.inf if edges.cap is None else edges.cap),
         slots + first_weight,
     )

@@ -17,7 +17,7 @@ from pysdnn.training.run import Run
 _SETTLING_SHARE = 0.1  # of the steps, because an untrained network has no weak groups yet
 _ROUNDS = 12
 _PULL = 0.5  # a round takes this share of a doomed group's norm off every group
-_STEPS_A_SHRINK = 8  # the proximal step's loads are scattered, and would cost a third of each step
+_STEPS_A_SHRINK = 8  # the proximal step's loads are scattered, so it does not run every step
 
 # For forming blocks in an unstructured network.
 _WELL_FILLED = 0.75
