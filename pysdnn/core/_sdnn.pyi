@@ -113,3 +113,20 @@ class CpuTrainer:
     def collect(self) -> list[Floats]: ...
     def read_back(self, rows: int) -> None: ...
     def close(self) -> None: ...
+
+@final
+class TrainableLayer:
+    def __init__(self, network: PackedNetwork, transposed: PackedLayer | None) -> None: ...
+    def forward(
+        self, x: Floats, weights: Floats, biases: Floats | None, y: Floats, threads: int, team: int
+    ) -> None: ...
+    def backward(
+        self,
+        x: Floats,
+        weights: Floats,
+        dy: Floats,
+        dx: Floats | None,
+        weight_gradients: Floats | None,
+        threads: int,
+        team: int,
+    ) -> None: ...

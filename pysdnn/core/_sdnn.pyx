@@ -446,3 +446,4 @@ cdef tuple take_rows(sdnn_row_page *rows, starts):
 include "tensor_graphs.pxi"
 include "borrowing.pxi"
 include "training.pxi"
+include "trainable.pxi"

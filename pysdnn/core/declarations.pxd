@@ -287,6 +287,29 @@ cdef extern from "train/trainer.h" nogil:
     void sdnn_train(sdnn_trainer *trainer, const sdnn_step_group *group, const sdnn_training_step *steps,
                     int64_t step_count)
 
+cdef extern from "train/trainable_layer.h" nogil:
+    ctypedef struct sdnn_layer_call:
+        int64_t samples
+        const float *x
+        const float *weights
+        const float *biases
+        float *y
+        const float *dy
+        float *dx
+        float *weight_gradients
+        const sdnn_kernels *kernels
+        int threads
+        sdnn_team team
+
+    ctypedef struct sdnn_trainable_layer:
+        pass
+
+    sdnn_status sdnn_trainable_create(const sdnn_step *step, const sdnn_layer *transposed,
+                                      sdnn_trainable_layer **layer)
+    void sdnn_trainable_free(sdnn_trainable_layer *layer)
+    sdnn_status sdnn_trainable_forward(const sdnn_trainable_layer *layer, const sdnn_layer_call *call)
+    sdnn_status sdnn_trainable_backward(const sdnn_trainable_layer *layer, const sdnn_layer_call *call)
+
 cdef extern from "api/named_tensors.h" nogil:
     ctypedef struct sdnn_tensor_list:
         const void *items

@@ -31,6 +31,13 @@ class Blob:
         self.arrays[offset] = np.ascontiguousarray(array)
         return offset
 
+    def as_bytes(self) -> NDArray[np.uint8]:
+        """Return the whole blob, for a caller that copies it to the device itself."""
+        whole = np.zeros(self.size, np.uint8)
+        for offset, array in self.arrays.items():
+            whole[offset : offset + array.nbytes] = array.reshape(-1).view(np.uint8)
+        return whole
+
     def upload(self, stream: Stream, address: int) -> None:
         """Copy the arrays to a buffer on the device, and wait."""
         try:

@@ -60,7 +60,7 @@ typedef struct {
     int32_t *places;
     sdnn_slice_set *sets;
     sdnn_slice_edges *steps; // a part's sets use them in order, from first_steps[part] on
-    int64_t *first_steps;
+    int64_t *first_steps, step_count;
 
     sdnn_output_block *blocks; // block s has the places from 16 s on
     void *inputs;              // as wide as the layer's

@@ -186,7 +186,8 @@ static sdnn_layout *lay_out(const builder start) {
                             .places = memcpy(block + places, start.places,
                                              (size_t)start.layer->output_count * sizeof(int32_t)),
                             .sets = (void *)(block + sets),
-                            .steps = (void *)(block + steps)};
+                            .steps = (void *)(block + steps),
+                            .step_count = sizes.steps};
     filler.layout = layout;
     add_parts(&filler);
     return layout;

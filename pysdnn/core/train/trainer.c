@@ -7,18 +7,14 @@
 #include "trainer.h"
 
 #include <math.h>
-#include <stdatomic.h>
 #include <string.h>
 
-#include "base/float_mode.h"
 #include "base/sizes.h"
-#include "base/threads.h"
+#include "tasks.h"
 #include "training_layer.h"
 
 enum {
     TILE = SDNN_TRAINING_TILE,
-    MIN_TILE = 16,               // lanes: a cache line
-    MIN_WORK_A_THREAD = 1 << 19, // weights times samples that repay a meeting
     RANGES_A_THREAD = 4,
     MIN_RANGE_WEIGHTS = 1 << 11,
     MAX_RANGE_WEIGHTS = 1 << 16, // whose gradients stay in L2 until they are used
@@ -35,6 +31,7 @@ struct sdnn_trainer {
     int64_t work; // weights times positions
     int64_t target_rows;
     sdnn_training_layer *layers; // by step
+    float **patches;             // likewise
     sdnn_batch *values;          // as the plan numbers them
     float *targets;              // [tiles][target_rows][TILE]
     float *memory;
@@ -43,25 +40,14 @@ struct sdnn_trainer {
 };
 
 // One half of a step.
-typedef struct step_job {
+typedef struct {
     const sdnn_trainer *trainer;
     const sdnn_step_group *group;
     sdnn_training_step step;
     int64_t first_sample;
     int lanes, tile;
     const sdnn_group_set *groups;
-
-    void (*run_task)(const struct step_job *job, int64_t task);
-    int64_t tasks;
-    _Atomic int64_t next_task;
 } step_job;
-
-// A last tile has a power of two lanes.
-static int lanes_for(int samples) {
-    int rest = samples % TILE, tile = rest ? MIN_TILE : 0;
-    while (tile < rest) tile *= 2;
-    return samples - rest + tile;
-}
 
 static void load_tile(const step_job *job, int lane, int lanes, int samples) {
     const sdnn_trainer *self = job->trainer;
@@ -97,7 +83,9 @@ static void score_tile(const step_job *job, int lane, int lanes, int samples) {
     if (samples) memcpy(job->group->errors + first, scores.errors, bytes);
 }
 
-static void carry_tile(const step_job *job, int64_t task) {
+static void carry_tile(const void *context, int64_t task, int worker) {
+    const step_job *job = context;
+    (void)worker;
     const sdnn_training_setup *setup = &job->trainer->setup;
     const sdnn_training_layer *layers = job->trainer->layers;
     int lane = (int)task * job->tile, lanes = (int)sdnn_min(job->tile, job->lanes - lane);
@@ -111,7 +99,9 @@ static void carry_tile(const step_job *job, int64_t task) {
         sdnn_training_backward(&layers[l], lane, lanes);
 }
 
-static void update_range(const step_job *job, int64_t task) {
+static void update_range(const void *context, int64_t task, int worker) {
+    const step_job *job = context;
+    (void)worker;
     const sdnn_training_setup *setup = &job->trainer->setup;
     const sdnn_training_kernels *kernels = setup->kernels->training;
     const panel_range *range = &job->trainer->ranges[task];
@@ -131,7 +121,9 @@ static void update_range(const step_job *job, int64_t task) {
 }
 
 // The proximal step of the group lasso, which sets a weak group to exactly zero.
-static void shrink_groups(const step_job *job, int64_t task) {
+static void shrink_groups(const void *context, int64_t task, int worker) {
+    const step_job *job = context;
+    (void)worker;
     const sdnn_group_set *set = job->groups;
     float *values = job->trainer->setup.parameters.values;
     int64_t end = sdnn_min(set->count, (task + 1) * GROUPS_A_TASK);
@@ -146,37 +138,20 @@ static void shrink_groups(const step_job *job, int64_t task) {
     }
 }
 
-static void claim_tasks(void *context, int worker) {
-    step_job *job = context;
-    (void)worker;
-    sdnn_float_mode callers_mode = sdnn_enter_flushing_mode();
-    for (int64_t task; (task = atomic_fetch_add(&job->next_task, 1)) < job->tasks;)
-        job->run_task(job, task);
-    sdnn_restore_mode(callers_mode);
-}
-
-static void run_tasks(step_job *job, void (*run_task)(const step_job *, int64_t), int64_t tasks) {
-    job->run_task = run_task;
-    job->tasks = tasks;
-    job->next_task = 0;
-    sdnn_run_task(&(sdnn_task){.work = claim_tasks, .job = job},
-                  (int)sdnn_min(job->trainer->workers, tasks));
-}
-
 void sdnn_train(sdnn_trainer *self, const sdnn_step_group *group, const sdnn_training_step *steps,
                 int64_t step_count) {
     step_job job = {.trainer = self, .group = group};
+    sdnn_workers workers = {self->workers, NULL};
     for (int64_t s = 0; s < step_count; job.first_sample += steps[s++].samples) {
         job.step = steps[s];
-        job.lanes = lanes_for(job.step.samples);
-        job.tile = TILE;
-        while (job.tile > MIN_TILE && sdnn_divide_up(job.lanes, job.tile) < self->workers)
-            job.tile /= 2;
-        run_tasks(&job, carry_tile, sdnn_divide_up(job.lanes, job.tile));
-        run_tasks(&job, update_range, self->range_count);
+        job.lanes = (int)sdnn_lanes_for(job.step.samples);
+        job.tile = sdnn_tile_for(job.lanes, self->workers);
+        sdnn_run_tasks(workers, carry_tile, &job, sdnn_divide_up(job.lanes, job.tile));
+        sdnn_run_tasks(workers, update_range, &job, self->range_count);
         for (int set = 0; job.step.shrinkage > 0 && set < self->setup.group_set_count; set++) {
             job.groups = &self->setup.group_sets[set];
-            run_tasks(&job, shrink_groups, sdnn_divide_up(job.groups->count, GROUPS_A_TASK));
+            sdnn_run_tasks(workers, shrink_groups, &job,
+                           sdnn_divide_up(job.groups->count, GROUPS_A_TASK));
         }
     }
 }
@@ -230,11 +205,15 @@ static sdnn_status prepare_layer(sdnn_trainer *self, int64_t number, int64_t lan
         own->x[o] = self->values[step->reads[o]];
         own->clears[o] = input->needs_gradient && input->last_reader == number;
     }
-    sdnn_status status = sdnn_prepare_training_layer(own, lanes);
+    if (sdnn_prepare_training_layer(own) != SDNN_OK) return SDNN_OUT_OF_MEMORY;
+    int64_t patch_floats = sdnn_patch_neurons(own) * lanes * (own->x->gradients ? 2 : 1);
+    if (!(self->patches[number] = sdnn_allocate(patch_floats, sizeof(float))))
+        return sdnn_out_of_memory();
+    sdnn_place_patch(own, self->patches[number], lanes);
     own->layer.weights = setup->parameters.values + setup->first_weights[number];
     own->layer.biases = setup->parameters.values + setup->first_biases[number];
     self->work += sdnn_traits(step->layer)->has_weights ? step->work : 0;
-    return status;
+    return SDNN_OK;
 }
 
 static sdnn_status set_up(sdnn_trainer *self) {
@@ -242,6 +221,7 @@ static sdnn_status set_up(sdnn_trainer *self) {
     int64_t steps = setup->plan->step_count, lanes = sdnn_round_up(setup->most_samples, TILE);
     self->target_rows = setup->objective.loss == SDNN_CROSS_ENTROPY ? 1 : setup->plan->outputs;
     if (!(self->layers = calloc((size_t)steps, sizeof *self->layers)) ||
+        !(self->patches = calloc((size_t)steps, sizeof *self->patches)) ||
         !(self->values = calloc((size_t)steps + 1, sizeof *self->values)) ||
         !(self->memory = sdnn_allocate(lay_out_batches(self, lanes), sizeof(float))))
         return sdnn_out_of_memory();
@@ -249,10 +229,8 @@ static sdnn_status set_up(sdnn_trainer *self) {
     for (int64_t s = 0; s < steps; s++)
         if (prepare_layer(self, s, lanes) != SDNN_OK) return SDNN_OUT_OF_MEMORY;
 
-    int64_t allowed =
-        sdnn_min(setup->threads ? setup->threads : sdnn_default_threads(), SDNN_MAX_THREADS);
-    int64_t worthwhile = self->work * lanes_for(setup->most_samples) / MIN_WORK_A_THREAD;
-    self->workers = (int)sdnn_max(1, sdnn_min(allowed, worthwhile));
+    self->workers =
+        sdnn_worthwhile_workers(setup->threads, self->work * sdnn_lanes_for(setup->most_samples));
     self->range_count = list_ranges(self, NULL);
     if (!(self->ranges = sdnn_allocate(self->range_count, sizeof *self->ranges)))
         return sdnn_out_of_memory();
@@ -276,8 +254,11 @@ sdnn_status sdnn_trainer_create(const sdnn_training_setup *setup, sdnn_trainer *
 void sdnn_trainer_free(sdnn_trainer *self) {
     if (!self) return;
     free(self->memory);
-    for (int64_t l = 0; self->layers && l < self->setup.plan->step_count; l++)
+    for (int64_t l = 0; self->patches && l < self->setup.plan->step_count; l++) {
         sdnn_training_layer_release(&self->layers[l]);
+        free(self->patches[l]);
+    }
+    free(self->patches);
     free(self->values);
     free(self->layers);
     free(self->ranges);

@@ -10,30 +10,34 @@ enum {
     MOST_SPAN_TILES = 4,
 };
 
-sdnn_status sdnn_prepare_training_layer(sdnn_training_layer *self, int64_t lanes) {
+sdnn_status sdnn_prepare_training_layer(sdnn_training_layer *self) {
     const sdnn_geometry *geometry = &self->step->geometry;
     sdnn_layer *layer = &self->layer;
     self->shape = sdnn_shape_patch(geometry, TILE, geometry->out.height, geometry->out.width);
-    self->patch = self->x[0];
     if (!sdnn_copy_for_patch(self->step, &self->shape, true, layer)) return sdnn_out_of_memory();
     for (int64_t place = 0; place < layer->output_count; place++)
         layer->outputs[place] *= (int32_t)sdnn_positions(geometry->out);
-
-    sdnn_window_axis down = geometry->window.rows, along = geometry->window.columns;
-    bool is_image = !down.padding && !along.padding && down.stride == 1 && along.stride == 1;
-    if (is_image || !sdnn_traits(layer)->has_weights) return SDNN_OK;
-    int64_t floats = self->shape.sums * lanes, arrays = self->x[0].gradients ? 2 : 1;
-    if (!(self->memory = sdnn_allocate(arrays * floats, sizeof(float))))
-        return sdnn_out_of_memory();
-    memset(self->memory, 0, (size_t)floats * sizeof(float)); // the padding stays so
-    self->patch = (sdnn_batch){self->shape.sums, self->memory,
-                               arrays == 2 ? self->memory + floats : NULL, NULL};
     return SDNN_OK;
 }
 
-void sdnn_training_layer_release(sdnn_training_layer *self) {
-    free(self->layer.block);
-    free(self->memory);
+void sdnn_training_layer_release(sdnn_training_layer *self) { free(self->layer.block); }
+
+int64_t sdnn_patch_neurons(const sdnn_training_layer *self) {
+    sdnn_window_axis down = self->step->geometry.window.rows,
+                     along = self->step->geometry.window.columns;
+    bool is_image = !down.padding && !along.padding && down.stride == 1 && along.stride == 1;
+    return is_image || !sdnn_traits(&self->layer)->has_weights ? 0 : self->shape.sums;
+}
+
+void sdnn_place_patch(sdnn_training_layer *self, float *memory, int64_t lanes) {
+    int64_t neurons = sdnn_patch_neurons(self);
+    memset(memory, 0, (size_t)(neurons * lanes) * sizeof(float)); // the padding stays so
+    sdnn_batch copy = {neurons, memory, self->x->gradients ? memory + neurons * lanes : NULL, NULL};
+    self->patch = neurons ? copy : self->x[0];
+}
+
+static bool has_own_patch(const sdnn_training_layer *self) {
+    return self->patch.values != self->x->values;
 }
 
 // One tile of each of a layer's batches.
@@ -59,18 +63,22 @@ static void pass_positions(const sdnn_training_layer *self, bool backward, float
     }
 }
 
-static void panels_forward(const sdnn_training_layer *self, tiles at) {
-    if (self->memory)
+static void load_patch(const sdnn_training_layer *self, tiles at) {
+    if (has_own_patch(self))
         self->kernels->copy_patch(&self->step->geometry, &self->shape, false, at.x[0].values,
                                   at.patch.values, at.lanes);
+}
+
+static void panels_forward(const sdnn_training_layer *self, tiles at) {
+    load_patch(self, at);
     pass_positions(self, false, at.patch.values, at.y.values, at.lanes);
 }
 
 static void panels_backward(const sdnn_training_layer *self, tiles at) {
     if (!at.x[0].gradients) return;
-    if (self->memory) self->kernels->clear_gradients(at.patch, at.lanes);
+    if (has_own_patch(self)) self->kernels->clear_gradients(at.patch, at.lanes);
     pass_positions(self, true, at.patch.gradients, at.y.gradients, at.lanes);
-    if (self->memory)
+    if (has_own_patch(self))
         self->kernels->copy_patch(&self->step->geometry, &self->shape, true, at.x[0].gradients,
                                   at.patch.gradients, at.lanes);
 }
@@ -130,6 +138,16 @@ void sdnn_training_backward(const sdnn_training_layer *self, int lane, int lanes
     PASSES[self->layer.kind].backward(self, at);
 }
 
+void sdnn_load_patch(const sdnn_training_layer *self, int lane, int lanes) {
+    load_patch(self, tiles_at(self, lane, lanes));
+}
+
+void sdnn_input_backward(const sdnn_training_layer *self, int lane, int lanes) {
+    tiles at = tiles_at(self, lane, lanes);
+    self->kernels->clear_gradients(at.x[0], lanes);
+    panels_backward(self, at);
+}
+
 // Without a window, a span is a few tiles.
 static void add_tiles(const sdnn_training_layer *self, const sdnn_panel *first,
                       const sdnn_panel *end, int lanes, float *gradients) {
@@ -162,14 +180,19 @@ static void add_rows(const sdnn_training_layer *self, const sdnn_panel *first,
     }
 }
 
+void sdnn_add_weight_gradients(const sdnn_training_layer *self, const sdnn_panel *first,
+                               const sdnn_panel *end, int lanes, float *weight_gradients) {
+    (sdnn_traits(&self->layer)->has_window ? add_rows : add_tiles)(self, first, end, lanes,
+                                                                   weight_gradients);
+}
+
 void sdnn_weight_backward(const sdnn_training_layer *self, const sdnn_panel *first,
                           const sdnn_panel *end, int lanes, float *weight_gradients,
                           float *bias_gradients) {
     const sdnn_panel *last = end - 1;
     int64_t weights = last->first_weight + (int64_t)last->depth * last->width - first->first_weight;
     memset(weight_gradients + first->first_weight, 0, (size_t)weights * sizeof(float));
-    (sdnn_traits(&self->layer)->has_window ? add_rows : add_tiles)(self, first, end, lanes,
-                                                                   weight_gradients);
+    sdnn_add_weight_gradients(self, first, end, lanes, weight_gradients);
     self->kernels->bias_backward(&self->layer, first->first_output,
                                  last->first_output + last->width, &self->y,
                                  sdnn_positions(self->step->geometry.out), lanes, bias_gradients);

@@ -5,15 +5,13 @@ from pysdnn.gpu import layer_kernels
 from pysdnn.gpu.concurrency.scheduler import Task
 from pysdnn.gpu.device import Device
 from pysdnn.gpu.driver import Launch
-from pysdnn.gpu.sizes import FLOAT_BYTES, VECTOR, WARP, divide_up, power_of_two_from, round_up
-from pysdnn.gpu.training import tables
+from pysdnn.gpu.sizes import FLOAT_BYTES, VECTOR, WARP, divide_up, round_up
+from pysdnn.gpu.training import launch_shapes, tables
 from pysdnn.gpu.training.memory import Memory, ValueArrays
 from pysdnn.model.trainer_inputs import Parameters
 
 # The launch shapes that the kernels are written for.
 _SQUARE_BLOCK = (WARP, 8)
-_PASS_THREADS = 128
-_GRADIENT_WARPS = 4
 _FLAT_THREADS = 256
 _MOST_MEMBERS_A_THREAD = 16
 
@@ -104,10 +102,9 @@ class StepKernels:
                     "input_backward", neurons, piece, *readers, neurons, parameters, *rest
                 )
             case "conv2d":
-                shared, (channels, height, width) = memory.shared_channels[number], step.input_image
-                rows = divide_up(channels, shared) * height * width
+                name, rows = launch_shapes.conv_input_backward(step, memory.shared_channels[number])
                 arguments = own.description, *readers, own.reader_places, parameters, *rest
-                return self._pass(f"conv_input_backward<{shared}>", rows, piece, *arguments)
+                return self._pass(name, rows, piece, *arguments)
             case "add":
                 return self._pass("add_backward", neurons, piece, neurons, *rest)
         winners = own.winners and own.winners + FLOAT_BYTES * piece.start
@@ -118,7 +115,7 @@ class StepKernels:
         memory, step, own = self._memory, self._plan.steps[number], self._memory.layers[number]
         slices, places = memory.slice_counts[number], memory.parameter_range(number)
         sums, terms = tables.partial_sums(step, slices, lanes)
-        shape = (divide_up(slices, _GRADIENT_WARPS), sums), (WARP, _GRADIENT_WARPS)
+        shape = launch_shapes.of_gradients(slices, sums)
         of_biases = own.partial_sums + FLOAT_BYTES * (len(places) - step.layer.outputs)
         x, y = memory.values[step.reads[0]], memory.values[step.writes]
         operands = x.values, y.gradients, own.partial_sums, of_biases
@@ -187,10 +184,7 @@ class StepKernels:
         return ValueArrays(*(at and at + offset for at in self._memory.values[value]))
 
     def _pass(self, name: str, rows: int, piece: range, *arguments: float) -> Launch:
-        vectors = len(piece) // VECTOR
-        across = min(WARP, power_of_two_from(vectors))
-        block = across, _PASS_THREADS // across
-        grid = divide_up(rows, block[1]), divide_up(vectors, across)
+        grid, block = launch_shapes.of_pass(rows, len(piece))
         return self._bind(name, grid, block, *arguments, self._memory.pitch, len(piece))
 
     def _bind(
