@@ -5,6 +5,7 @@ from pysdnn.importers.passes.activations import fuse_activations
 from pysdnn.importers.passes.attention import recognise_attention
 from pysdnn.importers.passes.broadcasts import delay_broadcasts
 from pysdnn.importers.passes.chain import chain_of
+from pysdnn.importers.passes.dead_neurons import remove_dead_neurons
 from pysdnn.importers.passes.lookups import remove_lookups
 from pysdnn.importers.passes.lowering import lower
 from pysdnn.importers.passes.merging import merge_arithmetic
@@ -18,7 +19,13 @@ from pysdnn.importers.passes.views import remove_reshapes
 from pysdnn.model import Network
 from pysdnn.model.operators import Output
 
-_FIRST_PASSES = simplify, share_equal_nodes, recognise_activations, fuse_padding
+_FIRST_PASSES = (
+    simplify,
+    share_equal_nodes,
+    recognise_activations,
+    fuse_padding,
+    remove_dead_neurons,
+)
 # A chain folds its steps in an order of its own, since what does not fold costs it a whole layer.
 _GRAPH_PASSES = (
     remove_lookups,

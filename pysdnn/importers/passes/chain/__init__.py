@@ -25,6 +25,11 @@ def chain_of(graph: Graph, exact_shapes: bool) -> Network | None:
     return None
 
 
+def has_no_branch(graph: Graph) -> bool:
+    """Say whether the graph may become a chain."""
+    return bool(_path(graph))
+
+
 def _path(graph: Graph) -> list[Value]:
     """Return the values from a lone input to a lone output, if each reads only the one before."""
     if [x.dtype for x in (*graph.inputs.values(), *graph.outputs.values())] != ["float32"] * 2:
