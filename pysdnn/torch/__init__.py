@@ -1,4 +1,4 @@
-"""Runs the pruned layers of any PyTorch model through pysdnn."""
+"""Makes any PyTorch model sparse, trains it so, and runs its sparse layers through pysdnn."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -8,20 +8,34 @@ if not TYPE_CHECKING:
     require("torch", "torch")
 
 from pysdnn.importers.torch.modules import check_module
+from pysdnn.torch.fine_tuning.run import fssl
 from pysdnn.torch.hooks import keep_off_the_fused_path
 from pysdnn.torch.layers import SparseConv1D, SparseConv2d, SparseLinear
 from pysdnn.torch.pooling import FastMaxPool2d
+from pysdnn.torch.pruning.one_shot import prune
+from pysdnn.torch.pruning.report import sparsity
 from pysdnn.torch.replacing import accelerate, report_on_layers
 from pysdnn.torch.report import Report, report_on_call
+from pysdnn.torch.training.conversion import to_dense, trainable
+from pysdnn.torch.training.modules import TrainableConv2d, TrainableLinear
+from pysdnn.torch.training.regrowth import Regrowth
 
 __all__ = [
     "FastMaxPool2d",
+    "Regrowth",
     "Report",
     "SparseConv1D",
     "SparseConv2d",
     "SparseLinear",
+    "TrainableConv2d",
+    "TrainableLinear",
     "accelerate",
     "explain",
+    "fssl",
+    "prune",
+    "sparsity",
+    "to_dense",
+    "trainable",
 ]
 
 _keep_off_the_fused_path = keep_off_the_fused_path  # as version 0.1.0's `torch.save` files name it

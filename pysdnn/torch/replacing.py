@@ -60,6 +60,12 @@ def accelerate(model: nn.Module, *, min_sparsity: float = _MIN_SPARSITY) -> nn.M
     return fast
 
 
+def accelerate_layer(layer: Any, name: str) -> None:
+    """Run one layer on the CPU through pysdnn from now on, if it is sparse enough to gain."""
+    if not _obstacle(layer) and layer.weight.is_cpu and _sparsity(layer) >= _MIN_SPARSITY:
+        _make_sparse(layer, name)
+
+
 def check_min_sparsity(min_sparsity: float) -> None:
     """Raise ValueError unless this is a share."""
     if not 0 <= min_sparsity <= 1:

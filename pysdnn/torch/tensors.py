@@ -74,20 +74,20 @@ def outputs(x: torch.Tensor, net: Network) -> torch.Tensor:
     sample, result = net.input_shape, net.output_shape
     if len(sample) > 1:
         values = values.contiguous()  # faster than NumPy's copy, and on all the threads
-    y = _empty((*x.shape[: -len(sample)], *result), values)
+    y = empty((*x.shape[: -len(sample)], *result), values)
     if x.is_cuda:
         infer(net, values, out=y, stream=torch.cuda.current_stream(x.device).cuda_stream)
     else:
         batch = values.numpy().reshape(-1, math.prod(sample))
         out = y.numpy().reshape(-1, math.prod(result))
-        packed.run(batch, out, torch.get_num_threads(), None, _pytorch_team())
+        packed.run(batch, out, torch.get_num_threads(), None, pytorch_team())
     return y
 
 
 def _images(x: torch.Tensor, packed: PackedGraph) -> torch.Tensor:
     inputs = [x.contiguous().numpy()]
-    y = _empty(packed.output_shapes(inputs)[0], x)
-    packed.run(inputs, [y.numpy()], torch.get_num_threads(), None, _pytorch_team())
+    y = empty(packed.output_shapes(inputs)[0], x)
+    packed.run(inputs, [y.numpy()], torch.get_num_threads(), None, pytorch_team())
     return y
 
 
@@ -97,7 +97,7 @@ def all_outputs(inputs: Mapping[str, torch.Tensor], net: Network) -> list[torch.
         (x,) = inputs.values()
         return [outputs(x, net)]
     arrays = {name: x.numpy(force=True) for name, x in inputs.items()}
-    found, _ = run_graph(net, arrays, torch.get_num_threads(), team=_pytorch_team())
+    found, _ = run_graph(net, arrays, torch.get_num_threads(), team=pytorch_team())
     return [*map(torch.from_numpy, found.values() if isinstance(found, dict) else [found])]
 
 
@@ -108,7 +108,8 @@ def as_result(y: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
     return y if dtype == torch.float32 else y.to(dtype)
 
 
-def _empty(shape: tuple[int, ...], like: torch.Tensor) -> torch.Tensor:
+def empty(shape: tuple[int, ...], like: torch.Tensor) -> torch.Tensor:
+    """Return a float32 tensor for a result."""
     size = math.prod(shape)
     if size < _HUGE_PAGE_VALUES or not like.is_cpu:
         return like.new_empty(shape)
@@ -118,7 +119,7 @@ def _empty(shape: tuple[int, ...], like: torch.Tensor) -> torch.Tensor:
 
 
 @functools.cache
-def _pytorch_team() -> int:
+def pytorch_team() -> int:
     """Return the address of the call that runs work on PyTorch's OpenMP threads, or 0.
 
     Those threads spin between PyTorch's operations, and would fight our own for the cores.

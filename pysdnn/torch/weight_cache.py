@@ -25,7 +25,9 @@ _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32}
 class WeightCache(Generic[Packed]):
     """It is keyed by the tensors' memory, because compiled code passes tensors but no module."""
 
-    def __init__(self) -> None:
+    def __init__(self, rechecks: bool = False) -> None:
+        """With `rechecks`, a tensor that was written with the values that it had is unchanged."""
+        self._rechecks = rechecks
         self._entries: dict[Hashable, _Entry[Packed]] = {}
 
     def __len__(self) -> int:
@@ -54,7 +56,8 @@ class WeightCache(Generic[Packed]):
         def forget(_: object) -> None:
             self._entries.pop(key, None)
 
-        packed, snapshots = pack(), [_Snapshot(piece, compares) for piece in pieces]
+        packed = pack()
+        snapshots = [_Snapshot(piece, compares or self._rechecks) for piece in pieces]
         storages = [weakref.ref(piece.untyped_storage(), forget) for piece in pieces]
         self._entries[key] = _Entry(packed, snapshots, storages)
         return packed
@@ -82,10 +85,12 @@ class _Snapshot:
 
     def matches(self, tensor: torch.Tensor, compares: bool) -> bool:
         """The tensor must lie where the first did, which also makes `_memory` safe to read."""
-        if compares or tensor.is_inference():
-            return self._copy is not None and _are_equal(_bits(tensor), self._copy)
-        is_current = tensor._version == self._version
-        return is_current and self._sampled() == self._sample
+        if not (compares or tensor.is_inference() or tensor._version != self._version):
+            return self._sampled() == self._sample
+        if self._copy is None or not _are_equal(_bits(tensor), self._copy):
+            return False
+        self._version = None if tensor.is_inference() else tensor._version
+        return True
 
     def _sampled(self) -> bytes:
         # `take` would first copy all of an unaligned tensor, as those mapped from a file can be.

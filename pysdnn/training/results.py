@@ -1,7 +1,7 @@
 """What training returns."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pysdnn.gpu.concurrency.analyzer import StreamPlan
 from pysdnn.model import Network
@@ -69,6 +69,6 @@ class Result:
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C during training. `result` holds the last finished epoch, or is None before one."""
 
-    def __init__(self, result: Result | None) -> None:
+    def __init__(self, result: Any) -> None:
         super().__init__()
         self.result = result

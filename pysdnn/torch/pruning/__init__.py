@@ -1,0 +1,1 @@
+"""Prunes any PyTorch model in one pass, without training."""

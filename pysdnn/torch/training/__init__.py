@@ -1,0 +1,1 @@
+"""Layers whose parameters are only their edges, for training in PyTorch."""
