@@ -27,7 +27,7 @@ test-cuda12: $(VENV)/built $(CUDA12)/installed
 	STANDIN_VERSION=12040 STANDIN_ARCHITECTURE=60 $(CUDA12)/bin/python -m pytest $(CUDA12_TESTS) $(ARGS)
 
 bench: $(VENV)/built $(VENV)/extra-bench
-	@mkdir -p build
+	@mkdir -p build && rm -rf build/pruned
 	$(BIN)/pytest bench --benchmark-json=build/bench.json --benchmark-quiet $(ARGS)
 
 lint: $(VENV)/built $(VENV)/extra-lint

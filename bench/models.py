@@ -33,7 +33,8 @@ class FirstOutput(torch.nn.Module):
         self.model = model
 
     def forward(self, x, mask=None):
-        return (self.model(x) if mask is None else self.model(x, attention_mask=mask))[0]
+        y = self.model(x) if mask is None else self.model(x, attention_mask=mask)
+        return y if isinstance(y, torch.Tensor) else y[0]
 
 
 def inputs_of(sizes):

@@ -11,21 +11,25 @@ sys.modules["openvino.tools.ovc"] = None  # the converter is not needed, and rep
 import openvino  # noqa: E402
 
 
-def export(model, example, path):
-    """For these sizes alone, which gives the runtimes the most to optimise."""
+def export(model, example, path, open_axes=()):
+    """By default for these sizes alone, which gives the runtimes the most to optimise."""
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         arguments = tuple(example.values())
-        torch.onnx.export(
-            model, arguments, path, input_names=list(example), opset_version=20, dynamo=False
-        )
+        axes = {name: {axis: f"axis{axis}" for axis in open_axes} for name in example}
+        options = {"input_names": list(example), "dynamic_axes": axes if open_axes else None}
+        torch.onnx.export(model, arguments, path, opset_version=20, dynamo=False, **options)
     return path
 
 
-def onnx_runtime(path, arrays, threads):
+def session(path, threads):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    return [lambda: session.run(None, arrays)[0]]
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def onnx_runtime(path, arrays, threads):
+    opened = session(path, threads)
+    return [lambda: opened.run(None, arrays)[0]]
 
 
 def open_vino(path, arrays, threads):

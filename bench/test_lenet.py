@@ -27,9 +27,10 @@ def test_lenet(race, record, real_data):
     start = cases.build(cases.lenet(np.random.default_rng(0)), SHAPE)
     training, (x, y) = (images(real_data / "mnist", part) for part in ("train", "t10k"))
     results = {
-        "unpruned": pysdnn.train(start, *training, rng=0, device="cpu"),
+        "unpruned": pysdnn.train(start, *training, epochs=30, rng=0, device="cpu"),
         "pysdnn": pysdnn.fssl(start, *training, rng=0, device="cpu", **SHRINKING),
     }
+    assert len({len(result.history) for result in results.values()}) == 1
     nets = {name: result.network for name, result in results.items()}
     batch = x[:256].reshape(-1, *SHAPE)
     calls = {
