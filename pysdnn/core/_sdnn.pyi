@@ -118,7 +118,14 @@ class CpuTrainer:
 class TrainableLayer:
     def __init__(self, network: PackedNetwork, transposed: PackedLayer | None) -> None: ...
     def forward(
-        self, x: Floats, weights: Floats, biases: Floats | None, y: Floats, threads: int, team: int
+        self,
+        x: Floats,
+        weights: Floats,
+        biases: Floats | None,
+        y: Floats,
+        window: tuple[int, ...] | None,
+        threads: int,
+        team: int,
     ) -> None: ...
     def backward(
         self,
@@ -127,6 +134,7 @@ class TrainableLayer:
         dy: Floats,
         dx: Floats | None,
         weight_gradients: Floats | None,
+        window: tuple[int, ...] | None,
         threads: int,
         team: int,
     ) -> None: ...

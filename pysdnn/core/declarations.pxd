@@ -39,6 +39,7 @@ cdef extern from "pack/layer.h" nogil:
         int width
 
     ctypedef struct sdnn_geometry:
+        sdnn_window window
         sdnn_image input "in"
         sdnn_image output "out"
 
@@ -288,7 +289,12 @@ cdef extern from "train/trainer.h" nogil:
                     int64_t step_count)
 
 cdef extern from "train/trainable_layer.h" nogil:
+    ctypedef struct sdnn_images:
+        sdnn_geometry geometry
+        int row_dilation, column_dilation
+
     ctypedef struct sdnn_layer_call:
+        const sdnn_images *images
         int64_t samples
         const float *x
         const float *weights

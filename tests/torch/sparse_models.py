@@ -14,9 +14,11 @@ conv = functools.partial(functools.partial, nn.Conv2d)
 LAYERS = {
     "linear": (functools.partial(nn.Linear, 130, 45), (3, 23, 130)),
     "no bias": (functools.partial(nn.Linear, 5, 3, bias=False), (5,)),
-    "3 x 3": (conv(6, 12, 3, padding=1), (19, 6, 5, 4)),
+    "3 x 3": (conv(6, 12, 3, padding=1), (19, 6, 5, 7)),
     "1 x 1": (conv(16, 8, 1, bias=False), (16, 3, 3)),
     "strided": (conv(4, 9, (3, 2), (2, 3), (0, 2)), (70, 4, 6, 7)),
+    "halving": (conv(11, 8, 3, 2, 1), (3, 11, 9, 37)),
+    "one position": (conv(3, 5, (2, 3)), (21, 3, 2, 3)),
     "grouped": (conv(8, 16, 3, padding=(2, 1), dilation=(2, 1), groups=2), (2, 8, 5, 5)),
     "reflected": (conv(3, 8, 2, padding="same", padding_mode="reflect"), (2, 3, 4, 4)),
 }

@@ -34,8 +34,16 @@ def test_any_batch_and_density(samples, density):
     assert_same_gradients(masked(nn.Linear(150, 70), density), torch.randn(samples, 150))
 
 
-def test_a_batch_of_several_chunks_gives_equal_results_on_any_threads():
-    layer, x = trainable(masked(nn.Linear(9000, 200), 0.01)), torch.randn(500, 9000)
+@pytest.mark.parametrize(
+    ("dense", "shape"),
+    [
+        (nn.Linear(9000, 200), (500, 9000)),
+        (nn.Conv2d(300, 90, 3, padding=1), (5, 300, 13, 11)),
+        (nn.Conv2d(300, 900, 3, padding=1), (1, 300, 5, 11)),  # threads divide its one tile
+    ],
+)
+def test_a_large_layer_gives_equal_results_on_any_threads(dense, shape):
+    layer, x = trainable(masked(dense, 0.01)), torch.randn(shape)
     assert_same_gradients(to_dense(layer), x)
     results, before = [], torch.get_num_threads()
     for threads in (1, 3):
@@ -44,6 +52,15 @@ def test_a_batch_of_several_chunks_gives_equal_results_on_any_threads():
         results.append((y, *torch.autograd.grad(y.square().sum(), (x, layer.values))))
     torch.set_num_threads(before)
     assert_close(*results, rtol=0, atol=0)
+
+
+def test_one_convolution_takes_images_of_any_size_but_none_too_small():
+    dense = masked(nn.Conv2d(4, 6, 3, dilation=2))
+    layer = trainable(dense)
+    for x in (torch.randn(2, 4, 5, 5), torch.randn(1, 4, 9, 30)):
+        assert_close(layer(x), dense(x))
+    with pytest.raises(RuntimeError, match="smaller than the layer's window"):
+        layer(torch.randn(2, 4, 4, 9))
 
 
 @pytest.mark.parametrize("frozen", ["values", "bias"])

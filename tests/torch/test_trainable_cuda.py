@@ -32,11 +32,11 @@ def place(monkeypatch):
             stream.download(tensors[-1].data_ptr(), buffers[-1].address, tensors[-1].nbytes)
             stream.synchronise()
 
-    def passes(wiring, network, _):
-        return cuda_passes.CudaPasses(wiring, network, torch.device("cpu", 0))
+    def passes(wiring, x):
+        return wiring.prepared(cuda_passes.CudaPasses, tuple(x.shape[1:]), torch.device("cpu", 0))
 
     monkeypatch.setattr(cuda_passes, "launch", launch)
-    monkeypatch.setattr(operators, "passes_for", lambda _: passes)
+    monkeypatch.setattr(operators, "passes_for", passes)
     yield "cpu"
     assert len(launched) == 3
 

@@ -8,7 +8,6 @@
 
 enum {
     TILE = SDNN_TRAINING_TILE,
-    MIN_TILE = 16,               // lanes: a cache line
     MIN_WORK_A_THREAD = 1 << 19, // weights times samples that repay a meeting
 };
 
@@ -25,14 +24,14 @@ int sdnn_worthwhile_workers(int threads, int64_t work) {
 }
 
 int64_t sdnn_lanes_for(int64_t samples) {
-    int64_t rest = samples % TILE, tile = rest ? MIN_TILE : 0;
+    int64_t rest = samples % TILE, tile = rest ? SDNN_LEAST_TILE : 0;
     while (tile < rest) tile *= 2;
     return samples - rest + tile;
 }
 
 int sdnn_tile_for(int64_t lanes, int workers) {
     int tile = TILE;
-    while (tile > MIN_TILE && sdnn_divide_up(lanes, tile) < workers) tile /= 2;
+    while (tile > SDNN_LEAST_TILE && sdnn_divide_up(lanes, tile) < workers) tile /= 2;
     return tile;
 }
 

@@ -4,6 +4,8 @@
 
 #include "base/threads.h"
 
+enum { SDNN_LEAST_TILE = 16 }; // lanes: a cache line
+
 typedef struct {
     int workers;
     sdnn_team team; // NULL for the thread pool

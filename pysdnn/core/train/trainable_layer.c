@@ -1,6 +1,7 @@
-// Threads take tiles of samples, turn them neuron-major, and pass them through the layer. Backwards
-// the batch goes by in chunks that stay in the last cache: after a chunk's tiles, the threads take
-// ranges of panels and add to their gradients, as in trainer.c.
+// Threads take tiles of rows, turn them neuron-major, and pass them through the layer. A row is a
+// sample, or a convolution's output position. Backwards the rows go by in chunks that stay in the
+// last cache. After a chunk's tiles, the threads take ranges of panels and add to their gradients,
+// as in trainer.c, and ranges of channels to add to a convolution's overlapping windows.
 #include "trainable_layer.h"
 
 #include <string.h>
@@ -9,7 +10,13 @@
 #include "tasks.h"
 #include "training_layer.h"
 
-enum { TILE = SDNN_TRAINING_TILE, CHUNK_BYTES = 8 << 20, RANGES_A_THREAD = 2 };
+enum {
+    TILE = SDNN_TRAINING_TILE,
+    CHUNK_BYTES = 8 << 20,
+    LEAST_CHUNK_TILES = 4,
+    RANGES_A_THREAD = 2,
+    CHANNELS_A_TASK = 8,
+};
 
 // A window is 24 KB of a tile, as in inference.
 static const sdnn_windows WINDOWS = {96, 1 << 16, 256, true};
@@ -33,9 +40,11 @@ typedef struct {
     sdnn_layer layer;        // these two likewise, if the direction has a layout
     sdnn_layout layout;
     float *gradients; // laid out as the panels' weights are
+    sdnn_image_tiles images;
     void *memory;
 
-    int64_t first_sample, samples, lanes; // of the chunk
+    int64_t all_rows;
+    int64_t first_row, rows, lanes; // of the chunk
     int tile;
 } job;
 
@@ -44,9 +53,9 @@ sdnn_status sdnn_trainable_create(const sdnn_step *step, const sdnn_layer *trans
     sdnn_trainable_layer *self = calloc(1, sizeof *self);
     if (!self) return sdnn_out_of_memory();
     self->prepared.step = step;
-    self->forward.layer = step->layer->kind == SDNN_LINEAR ? step->layer : NULL;
+    self->forward.layer = step->layer;
     self->backward.layer = transposed;
-    bool is_whole = sdnn_prepare_training_layer(&self->prepared) == SDNN_OK;
+    bool is_whole = sdnn_prepare_training_layer(&self->prepared, 0) == SDNN_OK;
     laid_out *directions[] = {&self->forward, &self->backward};
     for (int d = 0; d < 2 && is_whole; d++)
         if (directions[d]->layer)
@@ -64,8 +73,6 @@ void sdnn_trainable_free(sdnn_trainable_layer *self) {
     free(self->backward.layout);
     free(self);
 }
-
-static int64_t values_in(sdnn_image image) { return image.channels * sdnn_positions(image); }
 
 static uint32_t number_in(const float *weight) {
     uint32_t number;
@@ -94,8 +101,8 @@ static bool start(job *self, const sdnn_trainable_layer *from, bool backward, in
     laid_out way = backward ? from->backward : from->forward;
     const sdnn_layer *layer = way.layout ? way.layer : step->layer;
     bool passes = !backward || call->dx;
-    int64_t in = values_in(step->geometry.in), out = values_in(step->geometry.out);
-    int64_t patch = sdnn_patch_neurons(&from->prepared), copies = 1 + (backward && call->dx);
+    int64_t in = step->layer->input_count, out = step->layer->output_count;
+    int64_t copies = 1 + (backward && call->dx);
     int64_t weight_count = passes ? weights_in_use(layer, way.layout) : 0;
     int64_t step_count = passes && way.layout ? way.layout->step_count : 0;
     int64_t gradient_count = backward && call->weight_gradients ? step->layer->weight_count : 0;
@@ -103,21 +110,21 @@ static bool start(job *self, const sdnn_trainable_layer *from, bool backward, in
     int64_t bytes = 0;
     int64_t x_at = sdnn_reserve(&bytes, copies * in * lanes, sizeof(float));
     int64_t y_at = sdnn_reserve(&bytes, out * lanes, sizeof(float));
-    int64_t patch_at = sdnn_reserve(&bytes, copies * patch * lanes, sizeof(float));
     int64_t weights_at = sdnn_reserve(&bytes, weight_count, sizeof(float));
     int64_t biases_at = sdnn_reserve(&bytes, layer->output_count, sizeof(float));
     int64_t steps_at = sdnn_reserve(&bytes, step_count, sizeof(sdnn_slice_edges));
     int64_t gradients_at = sdnn_reserve(&bytes, gradient_count, sizeof(float));
     char *memory = self->memory = sdnn_allocate(bytes, 1);
     if (!memory) return false;
+    if (call->images && !sdnn_start_image_tiles(&self->images, lanes / SDNN_LEAST_TILE))
+        return free(memory), false;
 
     sdnn_training_layer *own = &self->own;
     float *x = (void *)(memory + x_at), *y = (void *)(memory + y_at);
     *own = from->prepared;
     own->kernels = call->kernels->training;
-    own->x[0] = (sdnn_batch){in, x, copies == 2 ? x + in * lanes : NULL, NULL};
+    own->patch = own->x[0] = (sdnn_batch){in, x, copies == 2 ? x + in * lanes : NULL, NULL};
     own->y = (sdnn_batch){out, y, y, NULL};
-    sdnn_place_patch(own, (void *)(memory + patch_at), lanes);
     self->gradients = memset(memory + gradients_at, 0, (size_t)gradient_count * sizeof(float));
 
     self->layer = *layer;
@@ -138,37 +145,43 @@ static bool start(job *self, const sdnn_trainable_layer *from, bool backward, in
     return true;
 }
 
-// One task's samples, and the lanes that it keeps them in.
+// One task's rows, and the lanes that it keeps them in.
 typedef struct {
-    int64_t first_sample;
-    int samples, lane, lanes;
+    int64_t first_row, slot;
+    int rows, lane, lanes;
 } tile_place;
 
 static tile_place place_of(const job *self, int64_t task, int64_t slot) {
     int64_t first = task * self->tile, lanes = sdnn_min(self->tile, self->lanes - first);
-    int64_t samples = sdnn_max(0, sdnn_min(lanes, self->samples - first));
-    return (tile_place){self->first_sample + first, (int)samples, (int)slot * self->tile,
+    int64_t rows = sdnn_max(0, sdnn_min(lanes, self->rows - first));
+    return (tile_place){self->first_row + first, slot, (int)rows, (int)slot * self->tile,
                         (int)lanes};
 }
 
 static sdnn_tile tile_in(float *batch, int64_t neurons, tile_place at) {
-    return (sdnn_tile){batch + sdnn_lane_offset(neurons, at.lane), TILE, at.samples, {0}};
+    return (sdnn_tile){batch + sdnn_lane_offset(neurons, at.lane), TILE, at.rows, {0}};
 }
 
-// Lanes without a sample are zero, so that they add nothing to a gradient.
-static sdnn_tile load(const job *self, const float *rows, const sdnn_batch *to, tile_place at) {
+// Loads x or dy. Lanes without a row are zero, so that they add nothing to a gradient.
+static sdnn_tile load(const job *self, const float *from, const sdnn_batch *to, tile_place at) {
     sdnn_tile tile = tile_in(to->values, to->neurons, at);
-    if (at.samples < at.lanes) sdnn_clear_lanes(&tile, to->neurons, at.lanes);
-    if (at.samples)
-        self->call->kernels->load_rows(&tile, to->neurons, rows + at.first_sample * to->neurons,
+    if (at.rows < at.lanes) sdnn_clear_lanes(&tile, to->neurons, at.lanes);
+    if (!at.rows) return tile;
+    if (!self->call->images) {
+        self->call->kernels->load_rows(&tile, to->neurons, from + at.first_row * to->neurons,
                                        to->neurons, 1);
+    } else if (to == self->own.x) {
+        sdnn_unfold_windows(&self->images, at.slot, from, &tile);
+    } else {
+        sdnn_copy_outputs(&self->images, false, &tile, at.first_row, (float *)from);
+    }
     return tile;
 }
 
-static void store(const job *self, const sdnn_tile *tile, int64_t neurons, float *rows,
-                  tile_place at) {
+static void store_rows(const job *self, const sdnn_tile *tile, int64_t neurons, float *rows,
+                       tile_place at) {
     float *own_rows[TILE];
-    for (int s = 0; s < at.samples; s++) own_rows[s] = rows + (at.first_sample + s) * neurons;
+    for (int r = 0; r < at.rows; r++) own_rows[r] = rows + (at.first_row + r) * neurons;
     self->call->kernels->store_rows(tile, neurons, own_rows);
 }
 
@@ -180,30 +193,53 @@ static void run_layout(const job *self, const sdnn_tile *from, sdnn_tile *to) {
 
 static void tile_forward(const void *context, int64_t task, int worker) {
     const job *self = context;
+    const sdnn_layer_call *call = self->call;
     const sdnn_training_layer *own = &self->own;
     tile_place at = place_of(self, task, worker);
-    if (!at.samples) return;
-    sdnn_tile x = load(self, self->call->x, own->x, at);
-    sdnn_tile y = tile_in(own->y.values, own->y.neurons, at);
-    self->layout.parts ? run_layout(self, &x, &y) : sdnn_training_forward(own, at.lane, at.lanes);
-    store(self, &y, own->y.neurons, self->call->y, at);
+    if (!at.rows) return;
+    if (call->images) sdnn_find_windows(&self->images, at.slot, at.first_row, at.rows);
+    sdnn_tile x = load(self, call->x, own->x, at), y = tile_in(own->y.values, own->y.neurons, at);
+    run_layout(self, &x, &y);
+    call->images ? sdnn_copy_outputs(&self->images, true, &y, at.first_row, call->y)
+                 : store_rows(self, &y, own->y.neurons, call->y, at);
 }
 
 static void tile_backward(const void *context, int64_t task, int worker) {
     const job *self = context;
+    const sdnn_layer_call *call = self->call;
     const sdnn_training_layer *own = &self->own;
     tile_place at = place_of(self, task, task);
-    sdnn_tile dy = load(self, self->call->dy, &own->y, at);
     (void)worker;
-    if (self->call->dx && at.samples) {
+    if (call->images && at.rows) sdnn_find_windows(&self->images, at.slot, at.first_row, at.rows);
+    sdnn_tile dy = load(self, call->dy, &own->y, at);
+    if (call->dx && at.rows) {
         sdnn_tile dx = tile_in(own->x->gradients, own->x->neurons, at);
-        self->layout.parts ? run_layout(self, &dy, &dx)
-                           : sdnn_input_backward(own, at.lane, at.lanes);
-        store(self, &dx, own->x->neurons, self->call->dx, at);
+        if (self->layout.parts) {
+            run_layout(self, &dy, &dx);
+        } else {
+            sdnn_clear_lanes(&dx, own->x->neurons, at.lanes);
+            own->kernels->pass(&own->layer, true, dy.values, dx.values, at.lanes);
+        }
+        if (!call->images) store_rows(self, &dx, own->x->neurons, call->dx, at);
     }
-    if (self->call->weight_gradients) {
-        load(self, self->call->x, own->x, at);
-        sdnn_load_patch(own, at.lane, at.lanes);
+    if (call->weight_gradients) load(self, call->x, own->x, at);
+}
+
+static void channels_backward(const void *context, int64_t task, int worker) {
+    const job *self = context;
+    const sdnn_geometry *geometry = &self->call->images->geometry;
+    int first = (int)task * CHANNELS_A_TASK;
+    int end = (int)sdnn_min(first + CHANNELS_A_TASK, geometry->in.channels);
+    int64_t plane = sdnn_positions(geometry->in), rows = sdnn_positions(geometry->out);
+    (void)worker;
+    // An image is cleared by the chunk that has its first row.
+    for (int64_t image = sdnn_divide_up(self->first_row, rows);
+         image * rows < self->first_row + self->rows; image++)
+        memset(self->call->dx + (image * geometry->in.channels + first) * plane, 0,
+               (size_t)((end - first) * plane) * sizeof(float));
+    for (int64_t slot = 0; slot * self->tile < self->rows; slot++) {
+        sdnn_batch tile = sdnn_tile_at(self->own.x, (int)slot * self->tile);
+        sdnn_fold_windows(&self->images, slot, tile.gradients, first, end, self->call->dx);
     }
 }
 
@@ -227,41 +263,58 @@ static void range_backward(const void *context, int64_t range, int worker) {
 }
 
 static job job_for(const sdnn_trainable_layer *layer, const sdnn_layer_call *call) {
-    int64_t work = sdnn_saturated_product(layer->prepared.step->work, call->samples);
-    return (job){call, {sdnn_worthwhile_workers(call->threads, work), call->team}};
+    int64_t rows = call->samples * (call->images ? sdnn_positions(call->images->geometry.out) : 1);
+    int64_t work = sdnn_saturated_product(layer->prepared.step->work, rows);
+    return (job){.call = call,
+                 .workers = {sdnn_worthwhile_workers(call->threads, work), call->team},
+                 .images = {call->kernels, call->images},
+                 .all_rows = rows};
 }
 
-static int64_t take_chunk(job *self, int64_t first_sample, int64_t most_samples) {
-    self->first_sample = first_sample;
-    self->samples = sdnn_min(most_samples, self->call->samples - first_sample);
-    self->lanes = sdnn_lanes_for(self->samples);
+// Returns the chunk's number of tiles.
+static int64_t take_chunk(job *self, int64_t first_row, int64_t most_rows) {
+    self->first_row = first_row;
+    self->rows = sdnn_min(most_rows, self->all_rows - first_row);
+    self->lanes = sdnn_lanes_for(self->rows);
     self->tile = sdnn_tile_for(self->lanes, self->workers.workers);
     return sdnn_divide_up(self->lanes, self->tile);
 }
 
+static sdnn_status finish(job *self) {
+    free(self->images.lists);
+    free(self->memory);
+    return SDNN_OK;
+}
+
 sdnn_status sdnn_trainable_forward(const sdnn_trainable_layer *layer, const sdnn_layer_call *call) {
     job self = job_for(layer, call);
-    int64_t tiles = take_chunk(&self, 0, call->samples);
+    int64_t tiles = take_chunk(&self, 0, self.all_rows);
     int64_t lanes = sdnn_round_up(sdnn_min(tiles, self.workers.workers) * self.tile, TILE);
     if (!start(&self, layer, false, lanes)) return sdnn_out_of_memory();
     sdnn_run_tasks(self.workers, tile_forward, &self, tiles);
-    free(self.memory);
-    return SDNN_OK;
+    return finish(&self);
+}
+
+// Chunks are equal, so that the last does not leave threads idle.
+static int64_t lanes_a_chunk(const sdnn_layer *layer, const job *self) {
+    int64_t neurons = layer->input_count * (self->call->images ? 2 : 1) + layer->output_count;
+    int64_t fitting = CHUNK_BYTES / (neurons * TILE * (int64_t)sizeof(float));
+    int64_t tiles = sdnn_max(1, sdnn_divide_up(self->all_rows, TILE));
+    return TILE *
+           sdnn_divide_up(tiles, sdnn_divide_up(tiles, sdnn_max(LEAST_CHUNK_TILES, fitting)));
 }
 
 sdnn_status sdnn_trainable_backward(const sdnn_trainable_layer *layer,
                                     const sdnn_layer_call *call) {
     const sdnn_step *step = layer->prepared.step;
-    int64_t neurons = values_in(step->geometry.in) + values_in(step->geometry.out);
-    int64_t most_tiles = sdnn_max(1, CHUNK_BYTES / (neurons * TILE * (int64_t)sizeof(float)));
-    // Equal chunks, so that the last does not leave threads idle.
-    int64_t all_tiles = sdnn_max(1, sdnn_divide_up(call->samples, TILE));
-    int64_t lanes = TILE * sdnn_divide_up(all_tiles, sdnn_divide_up(all_tiles, most_tiles));
     job self = job_for(layer, call);
+    int64_t lanes = lanes_a_chunk(step->layer, &self);
     if (!start(&self, layer, true, lanes)) return sdnn_out_of_memory();
-    for (int64_t first = 0; first < call->samples; first += lanes) {
-        int64_t tiles = take_chunk(&self, first, lanes);
-        sdnn_run_tasks(self.workers, tile_backward, &self, tiles);
+    for (int64_t first = 0; first < self.all_rows; first += lanes) {
+        sdnn_run_tasks(self.workers, tile_backward, &self, take_chunk(&self, first, lanes));
+        if (call->images && call->dx)
+            sdnn_run_tasks(self.workers, channels_backward, &self,
+                           sdnn_divide_up(call->images->geometry.in.channels, CHANNELS_A_TASK));
         if (call->weight_gradients)
             sdnn_run_tasks(self.workers, range_backward, &self,
                            RANGES_A_THREAD * self.workers.workers);
@@ -270,6 +323,5 @@ sdnn_status sdnn_trainable_backward(const sdnn_trainable_layer *layer,
         uint32_t number = number_in(step->layer->weights + at);
         if (number) call->weight_gradients[number - 1] = self.gradients[at];
     }
-    free(self.memory);
-    return SDNN_OK;
+    return finish(&self);
 }

@@ -8,15 +8,16 @@
 #define SDNN_TRAINABLE_LAYER_H
 
 #include "base/threads.h"
-#include "cpu/kernels/kernels.h"
+#include "image_tiles.h"
 
 typedef struct {
+    const sdnn_images *images; // for a convolution, and otherwise NULL
     int64_t samples;
-    const float *x;       // [samples][inputs]
+    const float *x;       // [samples][inputs], or images
     const float *weights; // [edges]
 
     const float *biases; // [outputs], or NULL
-    float *y;            // [samples][outputs], written forwards
+    float *y;            // [samples][outputs] or images, written forwards
 
     const float *dy;         // as y
     float *dx;               // as x, written backwards unless it is NULL
@@ -29,8 +30,9 @@ typedef struct {
 
 typedef struct sdnn_trainable_layer sdnn_trainable_layer;
 
-// The step has no activation. `transposed`, unless NULL, is a linear step's layer from its outputs
-// to its inputs. With one-output panels, that is the faster way back. Both must outlive the result.
+// The step is linear, with no activation. For a convolution its inputs are the taps. `transposed`,
+// unless NULL, is its layer from outputs to inputs, which with one-output panels is the faster way
+// back. Both must outlive the result.
 sdnn_status sdnn_trainable_create(const sdnn_step *step, const sdnn_layer *transposed,
                                   sdnn_trainable_layer **layer);
 void sdnn_trainable_free(sdnn_trainable_layer *layer);

@@ -31,7 +31,6 @@ struct sdnn_trainer {
     int64_t work; // weights times positions
     int64_t target_rows;
     sdnn_training_layer *layers; // by step
-    float **patches;             // likewise
     sdnn_batch *values;          // as the plan numbers them
     float *targets;              // [tiles][target_rows][TILE]
     float *memory;
@@ -205,15 +204,11 @@ static sdnn_status prepare_layer(sdnn_trainer *self, int64_t number, int64_t lan
         own->x[o] = self->values[step->reads[o]];
         own->clears[o] = input->needs_gradient && input->last_reader == number;
     }
-    if (sdnn_prepare_training_layer(own) != SDNN_OK) return SDNN_OUT_OF_MEMORY;
-    int64_t patch_floats = sdnn_patch_neurons(own) * lanes * (own->x->gradients ? 2 : 1);
-    if (!(self->patches[number] = sdnn_allocate(patch_floats, sizeof(float))))
-        return sdnn_out_of_memory();
-    sdnn_place_patch(own, self->patches[number], lanes);
+    sdnn_status status = sdnn_prepare_training_layer(own, lanes);
     own->layer.weights = setup->parameters.values + setup->first_weights[number];
     own->layer.biases = setup->parameters.values + setup->first_biases[number];
     self->work += sdnn_traits(step->layer)->has_weights ? step->work : 0;
-    return SDNN_OK;
+    return status;
 }
 
 static sdnn_status set_up(sdnn_trainer *self) {
@@ -221,7 +216,6 @@ static sdnn_status set_up(sdnn_trainer *self) {
     int64_t steps = setup->plan->step_count, lanes = sdnn_round_up(setup->most_samples, TILE);
     self->target_rows = setup->objective.loss == SDNN_CROSS_ENTROPY ? 1 : setup->plan->outputs;
     if (!(self->layers = calloc((size_t)steps, sizeof *self->layers)) ||
-        !(self->patches = calloc((size_t)steps, sizeof *self->patches)) ||
         !(self->values = calloc((size_t)steps + 1, sizeof *self->values)) ||
         !(self->memory = sdnn_allocate(lay_out_batches(self, lanes), sizeof(float))))
         return sdnn_out_of_memory();
@@ -254,11 +248,8 @@ sdnn_status sdnn_trainer_create(const sdnn_training_setup *setup, sdnn_trainer *
 void sdnn_trainer_free(sdnn_trainer *self) {
     if (!self) return;
     free(self->memory);
-    for (int64_t l = 0; self->patches && l < self->setup.plan->step_count; l++) {
+    for (int64_t l = 0; self->layers && l < self->setup.plan->step_count; l++)
         sdnn_training_layer_release(&self->layers[l]);
-        free(self->patches[l]);
-    }
-    free(self->patches);
     free(self->values);
     free(self->layers);
     free(self->ranges);

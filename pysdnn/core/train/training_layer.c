@@ -10,34 +10,30 @@ enum {
     MOST_SPAN_TILES = 4,
 };
 
-sdnn_status sdnn_prepare_training_layer(sdnn_training_layer *self) {
+sdnn_status sdnn_prepare_training_layer(sdnn_training_layer *self, int64_t lanes) {
     const sdnn_geometry *geometry = &self->step->geometry;
     sdnn_layer *layer = &self->layer;
     self->shape = sdnn_shape_patch(geometry, TILE, geometry->out.height, geometry->out.width);
+    self->patch = self->x[0];
     if (!sdnn_copy_for_patch(self->step, &self->shape, true, layer)) return sdnn_out_of_memory();
     for (int64_t place = 0; place < layer->output_count; place++)
         layer->outputs[place] *= (int32_t)sdnn_positions(geometry->out);
+
+    sdnn_window_axis down = geometry->window.rows, along = geometry->window.columns;
+    bool is_image = !down.padding && !along.padding && down.stride == 1 && along.stride == 1;
+    if (is_image || !sdnn_traits(layer)->has_weights) return SDNN_OK;
+    int64_t floats = self->shape.sums * lanes, arrays = self->x[0].gradients ? 2 : 1;
+    if (!(self->memory = sdnn_allocate(arrays * floats, sizeof(float))))
+        return sdnn_out_of_memory();
+    memset(self->memory, 0, (size_t)floats * sizeof(float)); // the padding stays so
+    self->patch = (sdnn_batch){self->shape.sums, self->memory,
+                               arrays == 2 ? self->memory + floats : NULL, NULL};
     return SDNN_OK;
 }
 
-void sdnn_training_layer_release(sdnn_training_layer *self) { free(self->layer.block); }
-
-int64_t sdnn_patch_neurons(const sdnn_training_layer *self) {
-    sdnn_window_axis down = self->step->geometry.window.rows,
-                     along = self->step->geometry.window.columns;
-    bool is_image = !down.padding && !along.padding && down.stride == 1 && along.stride == 1;
-    return is_image || !sdnn_traits(&self->layer)->has_weights ? 0 : self->shape.sums;
-}
-
-void sdnn_place_patch(sdnn_training_layer *self, float *memory, int64_t lanes) {
-    int64_t neurons = sdnn_patch_neurons(self);
-    memset(memory, 0, (size_t)(neurons * lanes) * sizeof(float)); // the padding stays so
-    sdnn_batch copy = {neurons, memory, self->x->gradients ? memory + neurons * lanes : NULL, NULL};
-    self->patch = neurons ? copy : self->x[0];
-}
-
-static bool has_own_patch(const sdnn_training_layer *self) {
-    return self->patch.values != self->x->values;
+void sdnn_training_layer_release(sdnn_training_layer *self) {
+    free(self->layer.block);
+    free(self->memory);
 }
 
 // One tile of each of a layer's batches.
@@ -63,22 +59,18 @@ static void pass_positions(const sdnn_training_layer *self, bool backward, float
     }
 }
 
-static void load_patch(const sdnn_training_layer *self, tiles at) {
-    if (has_own_patch(self))
+static void panels_forward(const sdnn_training_layer *self, tiles at) {
+    if (self->memory)
         self->kernels->copy_patch(&self->step->geometry, &self->shape, false, at.x[0].values,
                                   at.patch.values, at.lanes);
-}
-
-static void panels_forward(const sdnn_training_layer *self, tiles at) {
-    load_patch(self, at);
     pass_positions(self, false, at.patch.values, at.y.values, at.lanes);
 }
 
 static void panels_backward(const sdnn_training_layer *self, tiles at) {
     if (!at.x[0].gradients) return;
-    if (has_own_patch(self)) self->kernels->clear_gradients(at.patch, at.lanes);
+    if (self->memory) self->kernels->clear_gradients(at.patch, at.lanes);
     pass_positions(self, true, at.patch.gradients, at.y.gradients, at.lanes);
-    if (has_own_patch(self))
+    if (self->memory)
         self->kernels->copy_patch(&self->step->geometry, &self->shape, true, at.x[0].gradients,
                                   at.patch.gradients, at.lanes);
 }
@@ -136,16 +128,6 @@ void sdnn_training_backward(const sdnn_training_layer *self, int lane, int lanes
     for (int o = 0; o < self->step->operands; o++)
         if (self->clears[o]) self->kernels->clear_gradients(at.x[o], lanes);
     PASSES[self->layer.kind].backward(self, at);
-}
-
-void sdnn_load_patch(const sdnn_training_layer *self, int lane, int lanes) {
-    load_patch(self, tiles_at(self, lane, lanes));
-}
-
-void sdnn_input_backward(const sdnn_training_layer *self, int lane, int lanes) {
-    tiles at = tiles_at(self, lane, lanes);
-    self->kernels->clear_gradients(at.x[0], lanes);
-    panels_backward(self, at);
 }
 
 // Without a window, a span is a few tiles.

@@ -18,27 +18,18 @@ typedef struct {
     sdnn_layer layer;
     sdnn_patch_shape shape;
     sdnn_batch patch;
+    float *memory; // the patch's, if it is a copy
 } sdnn_training_layer;
 
-// Fills in `layer` and `shape`, from the step alone. Release it even after a failure.
-sdnn_status sdnn_prepare_training_layer(sdnn_training_layer *self);
+// Fills in the second group of fields, for batches of that many lanes. Release it even after a
+// failure.
+sdnn_status sdnn_prepare_training_layer(sdnn_training_layer *self, int64_t lanes);
 void sdnn_training_layer_release(sdnn_training_layer *self);
-
-// Returns the patch's neurons, or 0 if it is the image itself.
-int64_t sdnn_patch_neurons(const sdnn_training_layer *self);
-
-// Fills in `patch`. The memory has room for its values, and its gradients if x has any.
-void sdnn_place_patch(sdnn_training_layer *self, float *memory, int64_t lanes);
 
 // These two work on the tile of `lanes` from `lane` on. The second takes y's gradients back
 // through the activation, in place, and adds from there to x's.
 void sdnn_training_forward(const sdnn_training_layer *self, int lane, int lanes);
 void sdnn_training_backward(const sdnn_training_layer *self, int lane, int lanes);
-
-// The parts of those that a layer with weights and no activation needs to go backwards alone. The
-// first copies x to the patch, and the second sets x's gradients.
-void sdnn_load_patch(const sdnn_training_layer *self, int lane, int lanes);
-void sdnn_input_backward(const sdnn_training_layer *self, int lane, int lanes);
 
 // Both sum over the batch's first `lanes`. The gradients are laid out as the layer's arrays are.
 void sdnn_add_weight_gradients(const sdnn_training_layer *self, const sdnn_panel *first,

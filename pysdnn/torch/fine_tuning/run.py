@@ -131,10 +131,9 @@ class _Run:
             self._ranks.on_first(lambda keep_alive: self._prune(calibration, file, keep_alive))
         self._ranks.copy_from_first(self._working.state_dict().values())
         rates = self._ranks.from_first(self._unfreeze(plan, with_embeddings=loss is not None))
-        size = min(self._ranks.gathered(calibration[0].size))
-        del calibration
+        calibration.clear()  # it may be large, and on a GPU
 
-        student = Student(objective, plan, rates, self._ranks, size)
+        student = Student(objective, plan, rates, self._ranks)
         if "history" in saved:
             student.load(saved)
         else:

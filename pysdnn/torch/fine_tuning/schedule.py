@@ -47,6 +47,6 @@ class Schedule:
         return 1 / (self.bounds[number] - step) if 0 < number < len(self.bounds) else 0
 
     def share(self, step: int) -> Callable[[float], float] | None:
-        """Return what the round from this bound leaves of a `keep`, or None after the last round."""
+        """Return what the round from this bound leaves of a `keep`, or None after the last."""
         left = 1 - (self.bounds.index(step) + 1) / (len(self.bounds) - 1)
         return None if left < 0 else lambda keep: keep + (self._start(keep) - keep) * left**3

@@ -22,24 +22,16 @@ from pysdnn.torch.training.modules import TrainableLayer
 
 _RATE = float(os.environ.get("LR", 0.01))  # of a weight's root mean square
 _MOMENTS = ("exp_avg", "exp_avg_sq")
-# Below these densities, and from so many rows a batch, the sparse kernels are faster on the CPU.
-_LINEAR_DENSITY, _CONVOLUTION_DENSITY, _LEAST_IMAGES = 0.35, 0.15, 32
-_LEAST_WEIGHTS = 1 << 14
+# Below this density, and from this size, the sparse kernels are faster on the CPU.
+_MOST_DENSITY, _LEAST_WEIGHTS = 0.3, 1 << 14
 
 
 class Student:
     """Its weights are in dense form only inside `dense_form`."""
 
-    def __init__(
-        self,
-        objective: Any,
-        plan: Plan,
-        rates: dict[str, float],
-        ranks: Ranks,
-        batch_size: int,
-    ) -> None:
+    def __init__(self, objective: Any, plan: Plan, rates: dict[str, float], ranks: Ranks) -> None:
         self.model, self._objective, self._plan = objective.model, objective, plan
-        self._ranks, self._batch_size = ranks, batch_size
+        self._ranks = ranks
         named = dict(self.model.named_parameters())
         self._optimizer = torch.optim.Adam(
             [{"params": [named[name]], "peak": rate} for name, rate in rates.items()],
@@ -144,11 +136,8 @@ class Student:
         weight, density = layer.module.weight, int(mask.count_nonzero()) / layer.size
         if not (weight.is_cpu and weight.dtype == torch.float32 and can_convert(layer)):
             return False
-        if layer.size < _LEAST_WEIGHTS or layer in self._plan.tied:
-            return False
-        if isinstance(layer.module, nn.Conv2d):
-            return density < _CONVOLUTION_DENSITY and self._batch_size >= _LEAST_IMAGES
-        return density < _LINEAR_DENSITY
+        is_large = layer.size >= _LEAST_WEIGHTS
+        return is_large and density < _MOST_DENSITY and layer not in self._plan.tied
 
     def _strongest(self, share: Callable[[float], float]) -> dict[Groups, Tensor]:
         def harms(layer: Layer) -> Tensor:

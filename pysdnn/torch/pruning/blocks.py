@@ -45,9 +45,11 @@ def blocks_of(model: nn.Module, layers: Sequence[Layer], batch: Batch) -> list[B
 
     inputs = defaultdict[Layer, list[float]](list)
     ends = [name for block in blocks for name in block.skipped[-1:]]
-    with outputs_of(model, ends) as outputs:
-        with observing(layers, lambda layer, _, x, y: inputs[layer].append(_checksum(x))):
-            batch.feed(model)
+    with (
+        outputs_of(model, ends) as outputs,
+        observing(layers, lambda layer, _, x, y: inputs[layer].append(_checksum(x))),
+    ):
+        batch.feed(model)
     # A long skip connection would read a skipped module's output, and only a trial shows that.
     # The next block's first pass still skips this one's modules.
     for block, later in itertools.zip_longest(blocks, blocks[1:]):

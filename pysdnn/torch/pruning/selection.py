@@ -70,7 +70,7 @@ def find_layers(model: nn.Module) -> list[Layer]:
 
 
 def checked_shares(keep: float | Mapping[str, float], skip: Iterable[str]) -> dict[str, float]:
-    """Return the share that each pattern of names keeps, with 1 for those to skip. The last wins."""
+    """Return the share that each pattern keeps, with 1 for those to skip. The last wins."""
     given = dict(keep) if isinstance(keep, Mapping) else {"*": keep}
     skipped = [skip] if isinstance(skip, str) else list(skip)
     for pattern in (*given, *skipped):

@@ -1,6 +1,6 @@
 """Estimates how much each weight, output and position of a layer matters to the model's outputs.
 
-Random signs are sent back from the outputs. The square of the gradient that arrives at a value
+Random numbers are sent back from the outputs. The square of the gradient that arrives at a value
 is then, on average, the squared error that a unit of error there would cause in them.
 """
 
@@ -105,14 +105,12 @@ def _add_batch(
     with observing(found, watch):
         outputs = [y for y in real_outputs(batch.feed(model), batch) if y.requires_grad]
     if outputs:
-        probes = [
-            _signs(y, generator) / y.detach().square().mean().sqrt().add(1e-12) for y in outputs
-        ]
+        probes = [_probe(y.detach(), generator) for y in outputs]
         torch.autograd.grad(outputs, zero, probes, allow_unused=True)
 
 
-def _signs(like: Tensor, generator: torch.Generator) -> Tensor:
-    return torch.randn(like.shape, generator=generator).to(like)
+def _probe(y: Tensor, generator: torch.Generator) -> Tensor:
+    return torch.randn(y.shape, generator=generator).to(y) / y.square().mean().sqrt().add(1e-12)
 
 
 def _sample(squares: Tensor, wanted: int, generator: torch.Generator) -> Rows:

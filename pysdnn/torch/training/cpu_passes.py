@@ -5,22 +5,25 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pysdnn.core import PackedNetwork, TrainableLayer
+from pysdnn.core import TrainableLayer
 from pysdnn.torch import tensors
 from pysdnn.torch.training.wiring import Wiring
 
 
 class CpuPasses:
-    """Tensors are float32 and contiguous, and have at least one sample."""
+    """Tensors are float32 and contiguous, and have at least one sample. Images have any size."""
 
-    def __init__(self, wiring: Wiring, network: PackedNetwork, device: torch.device) -> None:
-        self._layer = TrainableLayer(network, wiring.transposed())
-        self._output_shape = network.output_shape
+    def __init__(self, wiring: Wiring) -> None:
+        self._layer, it = TrainableLayer(*wiring.linear()), wiring.geometry
+        rows = it.rows, it.row_stride, it.row_padding
+        columns = it.columns, it.column_stride, it.column_padding
+        window = *rows, *columns, it.row_dilation, it.column_dilation
+        self._window = window if it.convolves else None
 
-    def forward(self, x: Tensor, values: Tensor, bias: Tensor | None) -> Tensor:
-        """Return the outputs."""
-        y = tensors.empty((len(x), *self._output_shape), x)
-        self._layer.forward(*_arrays(x, values, bias, y), *_threads())
+    def forward(self, x: Tensor, values: Tensor, bias: Tensor | None, shape: Any) -> Tensor:
+        """Return the outputs, which have that shape."""
+        y = tensors.empty(shape, x)
+        self._layer.forward(*_arrays(x, values, bias, y), self._window, *_threads())
         return y
 
     def backward(
@@ -29,7 +32,7 @@ class CpuPasses:
         """Return the gradients of x and of the values."""
         dx = tensors.empty(tuple(x.shape), x) if needs_dx else None
         dw = torch.empty_like(values) if needs_dw else None
-        self._layer.backward(*_arrays(x, values, dy, dx, dw), *_threads())
+        self._layer.backward(*_arrays(x, values, dy, dx, dw), self._window, *_threads())
         return dx, dw
 
 

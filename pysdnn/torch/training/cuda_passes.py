@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from pysdnn import gpu
-from pysdnn.core import PackedNetwork
 from pysdnn.gpu.device import Device, open_device
 from pysdnn.gpu.sizes import FLOAT_BYTES, WARP, round_up
 from pysdnn.gpu.training.trainable_layer import TrainableLayer
@@ -17,10 +16,11 @@ from pysdnn.torch.training.wiring import Wiring
 class CudaPasses:
     """As `CpuPasses`. The weights are copied into the panels before each pass."""
 
-    def __init__(self, wiring: Wiring, network: PackedNetwork, device: torch.device) -> None:
+    def __init__(self, wiring: Wiring, sample_shape: tuple[int, ...], device: torch.device) -> None:
+        network = wiring.network(sample_shape)
         self._gpu = open_device(gpu.require_gpu(device.index))
         self._layer = layer = TrainableLayer(self._gpu, network.plan.steps[0])
-        self._output_shape, self._outputs = network.output_shape, network.plan.outputs
+        self._outputs = network.plan.outputs
         with torch.inference_mode(False):
             self._blob, self._weight_places, self._bias_places = (
                 torch.from_numpy(array).to(device)
@@ -28,15 +28,15 @@ class CudaPasses:
             )
         self._parameters = self._blob[: FLOAT_BYTES * layer.parameter_count].view(torch.float32)
 
-    def forward(self, x: Tensor, values: Tensor, bias: Tensor | None) -> Tensor:
-        """Return the outputs."""
+    def forward(self, x: Tensor, values: Tensor, bias: Tensor | None, shape: Any) -> Tensor:
+        """Return the outputs, which have that shape."""
         self._parameters.index_copy_(0, self._weight_places, values)
         biases = x.new_zeros(len(self._bias_places)) if bias is None else bias
         self._parameters.index_copy_(0, self._bias_places, biases)
         lanes = _neuron_major(x)
         y = x.new_empty(self._outputs, lanes.shape[1])
         self._run(self._layer.forward, len(x), lanes, y)
-        return _sample_major(y, (len(x), *self._output_shape))
+        return _sample_major(y, shape)
 
     def backward(
         self, x: Tensor, values: Tensor, dy: Tensor, needs_dx: bool, needs_dw: bool

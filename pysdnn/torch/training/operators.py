@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from pysdnn.torch.training.cpu_passes import CpuPasses
-from pysdnn.torch.training.wiring import Geometry, wiring_of
+from pysdnn.torch.training.wiring import Geometry, Wiring, wiring_of
 
 
 @torch.library.custom_op("pysdnn::sparse_layer", mutates_args=())
@@ -26,11 +26,14 @@ def sparse_layer(
     """Return the product or the convolution, plus the bias."""
     if values.shape != indices.shape or (bias is not None and len(bias) != len(starts) - 1):
         raise ValueError("the layer needs one value for each index, and one bias for each output")
+    shape = Geometry(*geometry).output_shape(x.shape, len(starts) - 1)
+    if min(shape[1:]) < 1 or 0 in x.shape[1:]:
+        raise RuntimeError(f"the images of {tuple(x.shape)} are smaller than the layer's window")
     if not len(x):
-        return _outputs_like(x, values, bias, starts, indices, geometry)
-    biases = None if bias is None else bias.contiguous()
-    passes = _passes(x, starts, indices, geometry)
-    return passes.forward(x.contiguous(), values.contiguous(), biases)  # type: ignore[no-any-return]
+        return x.new_empty(shape)
+    operands = x.contiguous(), values.contiguous(), None if bias is None else bias.contiguous()
+    wiring = wiring_of(starts, indices, Geometry(*geometry))
+    return passes_for(wiring, x).forward(*operands, shape)  # type: ignore[no-any-return]
 
 
 @torch.library.custom_op("pysdnn::sparse_layer_backward", mutates_args=())
@@ -48,22 +51,18 @@ def sparse_layer_backward(
         dx, dw = _gradients_like(dy, x, values, starts, indices, geometry, needs)
         return dx, dw.zero_()
     operands = (it.contiguous() for it in (x, values, dy))
-    dx, dw = _passes(x, starts, indices, geometry).backward(*operands, *needs)
+    wiring = wiring_of(starts, indices, Geometry(*geometry))
+    dx, dw = passes_for(wiring, x).backward(*operands, *needs)
     return dx if needs[0] else x.new_empty(0), dw if needs[1] else x.new_empty(0)
 
 
-def _passes(x: Tensor, starts: Tensor, indices: Tensor, geometry: Sequence[int]) -> Any:
-    wiring = wiring_of(starts, indices, Geometry(*geometry))
-    return wiring.prepared(passes_for(x.device), tuple(x.shape[1:]), x.device)
-
-
-def passes_for(device: torch.device) -> type:
-    """Return the class that runs a layer there."""
-    if device.type == "cpu":
-        return CpuPasses
+def passes_for(wiring: Wiring, x: Tensor) -> Any:
+    """Return what runs the layer on such inputs."""
+    if x.is_cpu:
+        return wiring.prepared(CpuPasses)
     from pysdnn.torch.training.cuda_passes import CudaPasses
 
-    return CudaPasses
+    return wiring.prepared(CudaPasses, tuple(x.shape[1:]), x.device)
 
 
 @sparse_layer.register_fake

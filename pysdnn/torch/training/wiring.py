@@ -14,7 +14,7 @@ from pysdnn.model.arrays import Compressed
 from pysdnn.torch.weight_cache import WeightCache
 
 MAX_EDGES = 2**31 - 1
-_KEPT_IMAGE_SIZES = 8  # each holds a copy of the layer's inputs
+_KEPT_IMAGE_SIZES = 8  # on a GPU, each holds a copy of the layer
 
 _PACKED = WeightCache["Wiring"](rechecks=True)  # DistributedDataParallel rewrites every buffer
 
@@ -68,24 +68,35 @@ class Wiring:
     """A pattern in panels, with edge numbers for weights: see core/train/trainable_layer.h."""
 
     def __init__(self, starts: Tensor, indices: Tensor, geometry: Geometry) -> None:
-        self._geometry = geometry
+        self.geometry = geometry
         self._matrix = _numbered(starts.numpy(force=True), indices.numpy(force=True), geometry)
-        window = geometry.window if geometry.convolves else None
-        self._layer = _pack(self._matrix, window)
         self._prepared = functools.lru_cache(_KEPT_IMAGE_SIZES)(lambda *key: list[Any]())
 
-    def prepared(self, make: Any, sample_shape: tuple[int, ...], *others: Any) -> Any:
-        """Return `make(self, network, *others)`, once for each shape of a sample."""
-        if not (kept := self._prepared(make, sample_shape, *others)):
-            kept.append(make(self, PackedNetwork.build((self._layer,), sample_shape), *others))
+    def prepared(self, make: Any, *arguments: Any) -> Any:
+        """Return `make(self, *arguments)`, once for each set of arguments."""
+        if not (kept := self._prepared(make, *arguments)):
+            kept.append(make(self, *arguments))
         return kept[0]
 
-    def transposed(self) -> PackedLayer | None:
-        """Return the layer from outputs to inputs, unless that would break up wide panels."""
-        is_unstructured = 2 * self._layer.panel_count > self._layer.outputs
-        if is_unstructured and not self._geometry.convolves:
-            return _pack(self._matrix.T.tocsr(), None)
-        return None
+    def linear(self) -> tuple[PackedNetwork, PackedLayer | None]:
+        """Return the layer over its taps, and its transpose unless that would break wide panels."""
+        layer = _pack(self._matrix, None)
+        is_unstructured = 2 * layer.panel_count > layer.outputs
+        transposed = _pack(self._matrix.T.tocsr(), None) if is_unstructured else None
+        return PackedNetwork.build((layer,), self._matrix.shape[1:]), transposed
+
+    def network(self, sample_shape: tuple[int, ...]) -> PackedNetwork:
+        """Return the layer for such samples. A dilated convolution is a sparser, wider one."""
+        matrix, geometry = self._matrix, self.geometry
+        if not geometry.convolves:
+            return PackedNetwork.build((_pack(matrix, None),), sample_shape)
+        height, width = geometry.window[::3]
+        lines, column = np.divmod(matrix.indices.astype(np.int64), geometry.columns)
+        channel, row = np.divmod(lines, geometry.rows)
+        lines = channel * height + row * geometry.row_dilation
+        entries = matrix.data, lines * width + column * geometry.column_dilation, matrix.indptr
+        wider = scipy.sparse.csr_array(entries, (matrix.shape[0], geometry.inputs * height * width))
+        return PackedNetwork.build((_pack(wider, geometry.window),), sample_shape)
 
 
 def wiring_of(starts: Tensor, indices: Tensor, geometry: Geometry) -> Wiring:
@@ -107,19 +118,12 @@ def check_pattern(starts: NDArray[Any], indices: NDArray[Any], taps: int) -> Non
 
 
 def _numbered(starts: NDArray[Any], indices: NDArray[Any], geometry: Geometry) -> Any:
-    """A grouped or dilated convolution is a sparser plain one, over more taps."""
+    """A grouped convolution is a sparser plain one, over every group's taps."""
     check_pattern(starts, indices, geometry.taps)
-    outputs, (height, width) = len(starts) - 1, geometry.window[::3]
-    if geometry.convolves:
-        lines, column = np.divmod(indices.astype(np.int64), geometry.columns)
-        channel, row = np.divmod(lines, geometry.rows)
-        group = np.repeat(np.arange(outputs) // (outputs // geometry.groups), np.diff(starts))
-        channel += group * (geometry.inputs // geometry.groups)
-        lines = channel * height + row * geometry.row_dilation
-        indices = lines * width + column * geometry.column_dilation
-    numbers = np.arange(1, len(indices) + 1, dtype=np.uint32)
-    shape = outputs, geometry.inputs * height * width
-    return scipy.sparse.csr_array((numbers, indices, starts), shape, copy=True)
+    outputs, numbers = len(starts) - 1, np.arange(1, len(indices) + 1, dtype=np.uint32)
+    groups = np.repeat(np.arange(outputs) // (outputs // geometry.groups), np.diff(starts))
+    entries = numbers, indices + groups * geometry.taps, starts
+    return scipy.sparse.csr_array(entries, (outputs, geometry.groups * geometry.taps), copy=True)
 
 
 def _pack(matrix: Any, window: tuple[int, ...] | None) -> PackedLayer:

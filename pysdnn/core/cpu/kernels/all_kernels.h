@@ -22,6 +22,8 @@ _Static_assert(TILE_SAMPLES % LANES == 0 && (int)TILE_SAMPLES <= (int)SDNN_MAX_T
 #include "convolve.h"
 #include "pooling.h"
 #include "training_passes.h"
+
+#include "fold.h"
 #include "update.h"
 #include "weight_backward.h"
 
@@ -47,6 +49,7 @@ static const sdnn_tensor_kernels TENSOR_KERNELS = {
 static const sdnn_training_kernels TRAINING_KERNELS = {
     .pass = training_pass,
     .copy_patch = copy_patch,
+    .fold = fold,
     .add = add_tile,
     .pool = pool_tile,
     .pool_backward = pool_backward,

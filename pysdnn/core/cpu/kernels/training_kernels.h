@@ -6,6 +6,7 @@
 
 #include "cpu/patches.h"
 #include "shared/training_step.h"
+#include "tensor_kernels.h"
 
 enum { SDNN_TRAINING_TILE = 64 };
 
@@ -56,6 +57,7 @@ typedef struct {
     void (*pass)(const sdnn_layer *layer, bool backward, const float *from, float *to, int lanes);
     void (*copy_patch)(const sdnn_geometry *geometry, const sdnn_patch_shape *shape, bool backward,
                        float *image, float *patch, int lanes);
+    void (*fold)(const sdnn_window_loads *list, int channels, const float *tile, float *images);
     void (*add)(const sdnn_layer *layer, const float *a, const float *b, float *y, int64_t neurons,
                 int lanes); // with no bounds if `layer` is NULL
     void (*pool)(const sdnn_step *step, const float *x, float *y, int64_t stride,
