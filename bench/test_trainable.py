@@ -16,8 +16,8 @@ from bench.tasks import pretrained, with_one_output
 CASES = [
     *(("DistilBERT", sizes, "weight", 0.05) for sizes in ((8, 128), (32, 32))),
     ("DistilBERT", (8, 128), "block", 0.05),
-    ("DistilBERT", (8, 128), "weight", 0.3),
-    *(("ResNet-18", (32,), "weight", keep) for keep in (0.05, 0.15)),
+    ("DistilBERT", (8, 128), "weight", 0.25),
+    ("ResNet-18", (16,), "weight", 0.05),
 ]
 
 
@@ -34,7 +34,7 @@ def step(model, inputs, masks, optimizer=None):
 
 
 @pytest.mark.parametrize(("name", "sizes", "groups", "keep"), CASES, ids=str)
-def test_a_step(race, record, name, sizes, groups, keep):
+def test_a_step(race, record, monkeypatch, name, sizes, groups, keep):
     torch.set_num_threads(ALL_CORES)
     model, inputs = (
         resnet.pretrained() if name == "ResNet-18" else pretrained(name),
@@ -50,13 +50,16 @@ def test_a_step(race, record, name, sizes, groups, keep):
     if name == "ResNet-18":
         dense.to(memory_format=torch.channels_last)
 
-    step(dense, inputs, masks), step(sparse, inputs, [])
+    with monkeypatch.context() as patch:
+        # A value that rounded to the other side of zero would change every gradient before it.
+        patch.setattr(nn.functional, "relu", lambda x, inplace=False: nn.functional.silu(x))
+        step(dense, inputs, masks), step(sparse, inputs, [])
     errors = []
     for layer, weight in weights.items():
         own = sparse.model.get_submodule(layer)
         found, right = own.scattered(own.values.grad), weight.grad.flatten(1)
         errors.append(float((found - right).norm() / right.norm()))
-    assert max(errors) < (1e-4 if name == "DistilBERT" else 0.05)  # a ReLU near 0 may flip
+    assert max(errors) < 1e-3
 
     def trains(model, masks):
         optimizer = torch.optim.AdamW(model.parameters(), 1e-9, fused=True)

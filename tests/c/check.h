@@ -49,4 +49,5 @@ void check_api(const char *const *model_paths,
 void check_core(void);
 void check_convolution(void);
 void check_training(void);
+void check_trainable(void);
 void check_tensors(const char *model_path);

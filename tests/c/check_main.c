@@ -49,6 +49,7 @@ int main(int count, const char *const *arguments) {
     check_core();
     check_convolution();
     check_training();
+    check_trainable();
     check_tensors(arguments[count - 1]);
     return 0;
 }

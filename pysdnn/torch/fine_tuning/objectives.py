@@ -1,6 +1,5 @@
 """What `fssl` minimises: the user's loss, or the distance from the dense model."""
 
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +10,6 @@ from pysdnn.torch.batches import Batch, real_outputs, tensors_in
 from pysdnn.torch.pruning.replay import outputs_of
 
 _KEPT_BYTES = 2 << 30  # of the dense model's values, which later epochs then need not compute
-_HIDDEN_WEIGHT = float(os.environ.get("HID", 1))
 
 
 class OwnLoss(nn.Module):
@@ -50,7 +48,7 @@ class Distillation(nn.Module):
         )
         sizes = [y.numel() for y in found[0]]
         loss = sum(error * size / sum(sizes) for error, size in zip(outputs, sizes, strict=True))
-        return torch.as_tensor(loss + _HIDDEN_WEIGHT * sum(states) / max(1, len(states)))
+        return torch.as_tensor(loss + sum(states) / max(1, len(states)))
 
     @torch.no_grad()
     def _wanted(self, batch: Batch, key: int | None) -> tuple[list[Tensor], list[Tensor]]:

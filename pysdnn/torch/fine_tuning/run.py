@@ -58,7 +58,7 @@ def fssl(
         batches: As for `prune`. A list is shuffled for each epoch, and is the fastest, because
             the dense model then runs only once on each batch.
         keep: As for `prune`, and so are `groups`, `block_size`, `skip` and `samples`.
-        epochs: By default 3, or with few batches enough for 600 steps, up to 30.
+        epochs: By default 3, or with few batches enough for 800 steps, up to 30.
         loss: `loss(outputs, targets)`, where the targets are a pair's second item or a dict's
             "labels". By default the model learns from its dense self, and needs no labels.
         learning_rate: Adam's, at its peak. By default it follows the size of each layer's weights.

@@ -1,17 +1,13 @@
 """What each step of `fssl` does: its learning rate, and its part in the rounds of pruning."""
 
 import bisect
-import os
 from collections.abc import Callable
 
-_WARM_UP, _PRUNING = (
-    0.05,
-    float(os.environ.get("RAMP", 0.5)),
-)  # the shares of the steps at which they end
+_WARM_UP, _PRUNING = 0.05, 0.35  # the shares of the steps at which they end
 _ROUNDS = 6
-_START = float(os.environ.get("START", 1.5))  # times `keep`, that the first pruning leaves
+_START = 1.15  # times `keep`, that `prune` leaves. It chooses better than a short training does.
 
-_LEAST_EPOCHS, _MOST_EPOCHS, _WANTED_STEPS = 3, 30, 600
+_LEAST_EPOCHS, _MOST_EPOCHS, _WANTED_STEPS = 3, 30, 800
 
 
 def default_epochs(steps_an_epoch: int) -> int:

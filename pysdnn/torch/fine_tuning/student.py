@@ -4,7 +4,6 @@ A sparse layer runs as a trainable one where that is faster, and otherwise has i
 """
 
 import contextlib
-import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -20,7 +19,7 @@ from pysdnn.torch.pruning.selection import Layer
 from pysdnn.torch.training.conversion import can_convert, make_dense, make_trainable
 from pysdnn.torch.training.modules import TrainableLayer
 
-_RATE = float(os.environ.get("LR", 0.01))  # of a weight's root mean square
+_RATE = 0.015  # of a weight's root mean square
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 # Below this density, and from this size, the sparse kernels are faster on the CPU.
 _MOST_DENSITY, _LEAST_WEIGHTS = 0.3, 1 << 14

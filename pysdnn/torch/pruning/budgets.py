@@ -1,7 +1,6 @@
 """Shares a budget of edges among layers, by the harm and the time that go with each group."""
 
 import math
-import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,20 +11,24 @@ from torch import Tensor
 from pysdnn.torch.pruning.groups import Groups
 from pysdnn.torch.pruning.selection import Budget, Layer
 
-# An edge's price is 1 for its room, and its share of the time to this power.
-_TIME_EXPONENT = float(os.environ.get("TIME", 0.5))
+# The estimates are least right for whole rows and columns, whose errors add up and do not cancel.
+_POWER, _POWER_FOR_LINES = 1, 4
 _LEAST_SHARE = 0.1  # of `keep`, in any layer. The estimates hold for small changes only.
 _QUANTILES = 1 << 14
 _BISECTIONS = 48
 
 
 def by_harm(groups: Groups, harms: Tensor, positions: Mapping[Layer, int]) -> NDArray[Any]:
-    """Rank groups by the harm of removing one, over the price of its edges."""
-    price = sum(
-        grid.height * grid.width * max(1, positions.get(grid.layer, 0)) ** _TIME_EXPONENT
-        for grid in groups.grids
-    )
-    return _quantiles(_descending(harms) / price)
+    """Rank groups by the harm of removing one, for each edge and for the time that those take.
+
+    A group also matters more as fewer are left, because a refit has fewer to take over its work.
+    """
+    edges = [grid.height * grid.width for grid in groups.grids]
+    uses = np.average([max(1, positions.get(it.layer, 0)) for it in groups.grids], weights=edges)
+    ordered = _quantiles(_descending(harms)).astype(np.float64)
+    left = np.arange(1, len(ordered) + 1) / len(ordered)
+    power = _POWER_FOR_LINES if 1 in groups.grids[0].shape else _POWER
+    return ordered / sum(edges) / (math.sqrt(uses) * left) ** power
 
 
 def by_magnitude(squares: Tensor) -> NDArray[Any]:

@@ -3,16 +3,16 @@
 Every matrix here has a first axis for a convolution's groups.
 """
 
-import os
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-_ITERATIONS, _TIGHTENING = int(os.environ.get("ITS", 16)), 6
+_ITERATIONS, _TIGHTENING = 16, 6
 _PENALTY = 0.7  # ADMM's rho, for inputs of unit variance
 _RELAXATION = 1.5  # see Boyd et al. 2011, section 3.4.3
-_DAMPING = float(os.environ.get("DAMP", 0.1))  # towards the dense weights, since samples are few
+_DAMPING = 0.07  # towards the dense weights, since samples are few
+_MOST_GAIN = 2
 
 
 class Sums:
@@ -43,6 +43,13 @@ class Sums:
         self._xx.baddbmm_(x.mT, x)
         self._yx.baddbmm_(y.mT, x)
         self._yy += y.square().sum(1, keepdim=True)
+
+    def with_wanted_variance(self, matrix: Tensor) -> Tensor:
+        """Return a fitted matrix scaled up, since least squares shrinks what it cannot explain."""
+        rows = matrix.reshape(self._dense.shape)
+        found = ((rows @ self._xx) * rows).sum(2).flatten()
+        gains = (self._yy.flatten() / found).sqrt().nan_to_num(1).clamp(max=_MOST_GAIN)
+        return matrix * gains[:, None]
 
     def offsets(self, matrix: Tensor) -> Tensor | None:
         """Return the biases that suit a fitted matrix, or None if there were no rows."""
@@ -80,10 +87,4 @@ class Sums:
             mask = choose(worth, max(0, 1 - done / _TIGHTENING) ** 3)
             sparse = whole.where(mask.reshape(whole.shape), 0)
             duals = whole - sparse
-        if power := float(os.environ.get("REPAIR", 0)):
-            w = sparse / scales
-            var = ((w @ self._xx) * w).sum(2)
-            sparse = (
-                sparse * ((self._yy[:, 0] / (var + 1e-20)).pow(power / 2).clamp(max=2))[..., None]
-            )
         return (sparse / scales).flatten(0, 1)

@@ -4,7 +4,6 @@ A layer's inputs come from the model as pruned so far, so that it repairs earlie
 """
 
 import math
-import os
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -61,7 +60,7 @@ class Refit:
             Block([twins[twin] for twin in block.layers], block.skipped)
             for block in blocks_of(self._dense, list(twins), self._batches[0])
         ]
-        residual = self._plan.trace.residual if int(os.environ.get("SKIP", 1)) else set()
+        residual = self._plan.trace.residual
         dense = Replay(self._dense, self._batches, {it for it in twins if twins[it] in residual})
         pruned = Replay(self._model, self._batches, residual)
         work = {layer: self._work(layer) for layer in self._plan.layers}
@@ -177,6 +176,8 @@ class Refit:
 
         importance = outputs / outputs.mean() if outputs.any() else torch.ones_like(outputs)
         matrix = sums.solve(choose, self._has_offset(layer), importance)
+        if layer in self._plan.trace.norms:  # a layer normalisation rescales for itself
+            matrix = sums.with_wanted_variance(matrix)
         if not matrix.isfinite().all():
             raise ValueError(f"the batches give NaN or infinity in {layer.name!r}")
         layer.write(matrix)

@@ -5,7 +5,6 @@ is then, on average, the squared error that a unit of error there would cause in
 """
 
 import math
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -19,7 +18,6 @@ from pysdnn.torch.pruning.selection import Layer
 from pysdnn.torch.pruning.tracing import observing
 
 _LEAST_ROWS, _ROWS_AN_INPUT = 1 << 14, 8  # that a layer is fitted to, where there are more
-_TEMPER = float(os.environ.get("TEMPER", 0.5))
 
 
 class Rows(NamedTuple):
@@ -116,7 +114,7 @@ def _probe(y: Tensor, generator: torch.Generator) -> Tensor:
 def _sample(squares: Tensor, wanted: int, generator: torch.Generator) -> Rows:
     """Take about so many rows, each with a chance in proportion to its importance."""
     # The full squares would leave a classifier's few doubtful samples to decide the fit.
-    importance = squares.pow(_TEMPER) * (squares > 0)
+    importance = squares.sqrt()
     chances = (importance > 0).to(importance)
     if chances.sum() > wanted:
         chances = (importance * (wanted / importance.sum())).clamp(max=1)

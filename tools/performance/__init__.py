@@ -1,0 +1,1 @@
+"""The tables and charts that tools/write_performance.py makes."""
