@@ -13,6 +13,7 @@ from pysdnn.importers.operators.products import convolve, matmul
 from pysdnn.importers.operators.windows import WindowAxis
 from pysdnn.importers.passes import network_of
 from pysdnn.model import nodes_of
+from pysdnn.model.operators import Attention, Linear
 from tests.importers.built_graphs import BATCH, TOKENS, built, converted, normal, work_of
 
 ROWS, IMAGES, HEADS = (BATCH, TOKENS, 4), (BATCH, 4, 6, 5), (BATCH, 2, TOKENS, 4)
@@ -245,6 +246,31 @@ def test_a_linear_layer_needs_no_merging_of_its_rows():
     assert [len(node.shape) for node in nodes_of(net)] == [3] * 4
 
 
+def block(x, mask, causal=False):
+    q, k = (
+        shapes.move_axis(shapes.reshape(matmul(x, it), (BATCH, TOKENS, 2, 2)), 2, 1)
+        for it in (W, W.T)
+    )
+    mixed = products.attention(q, k, k, mask, Attention(causal, False, 0.5))
+    h = normalised(add(x, shapes.flatten(shapes.move_axis(mixed, 1, 2), 2)), -1)
+    return add(h, matmul(gelu(matmul(h, 2 * W)), 3 * W))
+
+
+@pytest.mark.parametrize("mask", [(BATCH, 1, 1, TOKENS), (TOKENS, TOKENS)])
+@pytest.mark.parametrize(
+    ("indices", "causal", "narrow_layers"),
+    [([0], False, 3), ([-1], False, 3), ([-1], True, 2), ([0, 1], False, 0)],
+)
+def test_only_the_token_that_is_read_is_computed(indices, causal, narrow_layers, mask):
+    def function(x, mask):
+        y = block(x, mask, causal)
+        return [shapes.select(y, 1, index) for index in indices]
+
+    net = converted(function, ROWS, mask)
+    tokens = [it.shape[1] for it in nodes_of(net) if isinstance(it.operator, Linear)]
+    assert (len(tokens), tokens.count(1)) == (4, narrow_layers)
+
+
 def random_step(rng, x, other):
     """Return a value of x's shape, which is (batch, 4, 4)."""
     constant = 0.5 + np.abs(normal(*rng.choice([(), (4,), (4, 1), (4, 4)]), seed=rng.randrange(3)))
@@ -276,6 +302,8 @@ def test_random_graphs(first_seed):
                 values.append(
                     random_step(rng, rng.choice(values[-2:] + values[-1:]), rng.choice(values))
                 )
+            if seed % 2:
+                values[-1] = shapes.select(values[-1], rng.randrange(3), rng.choice([0, 2, -1]))
             return [values[-1], *rng.sample(values, rng.randint(0, 1))]
 
         converted(function, (BATCH, 4, 4))

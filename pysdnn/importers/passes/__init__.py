@@ -11,6 +11,7 @@ from pysdnn.importers.passes.lowering import lower
 from pysdnn.importers.passes.merging import merge_arithmetic
 from pysdnn.importers.passes.normalization import recognise_normalization
 from pysdnn.importers.passes.padding import fuse_padding
+from pysdnn.importers.passes.positions import drop_unread_positions
 from pysdnn.importers.passes.scalings import fold_scalings
 from pysdnn.importers.passes.sharing import share_equal_nodes
 from pysdnn.importers.passes.simplification import simplify
@@ -36,6 +37,7 @@ _GRAPH_PASSES = (
     fuse_activations,
     remove_reshapes,
     merge_arithmetic,
+    drop_unread_positions,
 )
 
 
