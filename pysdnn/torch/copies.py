@@ -1,5 +1,8 @@
 """The copies of a user's model that pruning and training work on, and the one that they return."""
 
+import contextlib
+from collections.abc import Iterator
+
 import torch
 from torch import nn
 
@@ -43,6 +46,19 @@ def with_weights_of(working: nn.Module, model: nn.Module) -> nn.Module:
     join_attention(working)
     result.load_state_dict(working.state_dict())
     return result
+
+
+@contextlib.contextmanager
+def gradients_in_eval_mode(model: nn.Module) -> Iterator[None]:
+    """Turn cuDNN off if the model is recurrent, since it goes backwards only in training mode."""
+    was_enabled = torch.backends.cudnn.enabled
+    if was_enabled and any(isinstance(part, nn.RNNBase) for part in model.modules()):
+        torch.backends.cudnn.enabled = False
+    try:
+        yield
+    finally:
+        if torch.backends.cudnn.enabled != was_enabled:
+            torch.backends.cudnn.enabled = was_enabled
 
 
 def device_of(model: nn.Module) -> torch.device:

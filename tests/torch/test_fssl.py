@@ -43,6 +43,20 @@ def test_the_users_loss_trains_a_fresh_model():
     assert kept(small, ["1.first", "1.second"]) <= 0.3
 
 
+def test_a_recurrent_model_runs_without_cudnn_for_the_call():
+    class Recurrent(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.gru, self.head = nn.Linear(6, 8), nn.GRU(8, 8), nn.Linear(8, 2)
+
+        def forward(self, x):
+            assert not torch.backends.cudnn.enabled
+            return self.head(self.gru(self.first(x))[0])
+
+    assert kept(fssl(Recurrent(), torch.randn(8, 3, 6), keep=0.5, epochs=1).model) == 0.5
+    assert torch.backends.cudnn.enabled
+
+
 def test_sparse_layers_train_as_masked_ones_do(monkeypatch):
     dense, x, converted = mlp(12, 24, 24, 4), correlated(128, 12), []
     masked, convert = fssl(dense, x, keep=0.15, epochs=3).model, student.make_trainable

@@ -54,6 +54,11 @@ def test_a_large_layer_gives_equal_results_on_any_threads(dense, shape):
     assert_close(*results, rtol=0, atol=0)
 
 
+def test_more_rows_than_one_launch_takes(monkeypatch):
+    monkeypatch.setattr("pysdnn.torch.training.modules._MOST_ROWS", 20)
+    assert_same_gradients(masked(nn.Linear(9, 7)), torch.randn(45, 9))
+
+
 def test_one_convolution_takes_images_of_any_size_but_none_too_small():
     dense = masked(nn.Conv2d(4, 6, 3, dilation=2))
     layer = trainable(dense)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from pysdnn.torch.batches import Batch, as_batch, first_samples, repeatable
 from pysdnn.torch.checkpoints import Checkpoint
-from pysdnn.torch.copies import device_of, with_weights_of, working_copy
+from pysdnn.torch.copies import device_of, gradients_in_eval_mode, with_weights_of, working_copy
 from pysdnn.torch.fine_tuning import schedule
 from pysdnn.torch.fine_tuning.objectives import Distillation, OwnLoss
 from pysdnn.torch.fine_tuning.ranks import Ranks, joined
@@ -91,7 +91,8 @@ def fssl(
         named = {"function": "fssl", **request._asdict(), **settings, "loss": loss is None}
         named["number of batches"] = run.steps_an_epoch
         try:
-            run.train(loss, Checkpoint(None if ranks.own else checkpoint, working, named))
+            with gradients_in_eval_mode(working):
+                run.train(loss, Checkpoint(None if ranks.own else checkpoint, working, named))
         except KeyboardInterrupt:
             raise Interrupted(run.result()) from None
     result = run.result()
@@ -225,7 +226,9 @@ class _Run:
     def _shuffled(self, epoch: int) -> Iterator[tuple[int | None, Any]]:
         self._seed(epoch + 1)
         if isinstance(batches := self._batches, Sequence):
-            return ((key, batches[key]) for key in torch.randperm(len(batches)).tolist())
+            return (
+                (key, batches[key]) for key in torch.randperm(len(batches), device="cpu").tolist()
+            )
         if set_epoch := getattr(getattr(batches, "sampler", None), "set_epoch", None):
             set_epoch(epoch)
         return ((None, batch) for batch in batches)

@@ -49,7 +49,8 @@ def _match(writer: Layer, y: Tensor, reader: Layer, x: Tensor) -> bool:
     if x.shape[axis] % channels:
         return False
     numbers = torch.arange(channels, device=x.device)
-    probe = torch.randn(x.shape, generator=torch.Generator().manual_seed(0)).to(x).movedim(axis, -1)
+    probe = torch.empty_like(x).normal_(generator=torch.Generator(x.device).manual_seed(0))
+    probe = probe.movedim(axis, -1)
     # Two channels' numbers differ in some bit, so one of these halves parts any pair.
     for bit in range((channels - 1).bit_length()):
         for half in (numbers >> bit & 1 == 0, numbers >> bit & 1 == 1):

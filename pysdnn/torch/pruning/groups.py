@@ -103,10 +103,10 @@ def strongest(scores: Tensor, count: int) -> Tensor:
 def kth_highest(scores: Tensor, k: int) -> Tensor:
     """Return that score, counting from 1."""
     if not scores.is_cpu:
-        return scores.kthvalue(len(scores) - k + 1).values
+        return scores.topk(k, sorted=False).values.min()
     values = scores.numpy().copy()
     values.partition(len(values) - k)  # ten times as fast as PyTorch's
-    return torch.tensor(values[len(values) - k])
+    return scores.new_tensor(values[len(values) - k])
 
 
 def masks_of(chosen: Mapping[Groups, Tensor]) -> dict[Layer, Tensor]:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from pysdnn.torch import matrices
 from pysdnn.torch.batches import Batch
+from pysdnn.torch.copies import device_of
 from pysdnn.torch.pruning import budgets, sensitivity
 from pysdnn.torch.pruning.blocks import Block, blocks_of
 from pysdnn.torch.pruning.groups import Groups, masks_of, strongest
@@ -40,7 +41,7 @@ class Refit:
         self, model: nn.Module, dense: nn.Module, plan: Plan, batches: Sequence[Batch], seed: int
     ) -> None:
         self._model, self._dense, self._plan, self._batches = model, dense, plan, batches
-        self._generator = torch.Generator().manual_seed(seed)
+        self._generator = torch.Generator(device_of(model)).manual_seed(seed)
         self._originals = {it: _twin(it, dense) for it in plan.layers}
         self._found: dict[Layer, sensitivity.Sensitivity] = {}
         self._sets = {it: list[Groups]() for it in plan.layers}

@@ -40,7 +40,7 @@ class Sensitivity:
     def of(cls, layer: Layer) -> "Sensitivity":
         """Return it as it is before the first batch."""
         inputs = layer.shape[1] * matrices.group_count(layer.module)
-        moments = torch.zeros(3, inputs, dtype=torch.float64)
+        moments = torch.zeros(3, inputs, dtype=torch.float64, device="cpu")
         return cls(layer.matrix.new_zeros(layer.shape[0]), moments)
 
     def rows_of(self, call: tuple[int, int], module: nn.Module, y: Tensor) -> Rows | None:
@@ -108,7 +108,7 @@ def _add_batch(
 
 
 def _probe(y: Tensor, generator: torch.Generator) -> Tensor:
-    return torch.randn(y.shape, generator=generator).to(y) / y.square().mean().sqrt().add(1e-12)
+    return y.new_empty(y.shape).normal_(generator=generator) / y.square().mean().sqrt().add(1e-12)
 
 
 def _sample(squares: Tensor, wanted: int, generator: torch.Generator) -> Rows:
@@ -118,5 +118,5 @@ def _sample(squares: Tensor, wanted: int, generator: torch.Generator) -> Rows:
     chances = (importance > 0).to(importance)
     if chances.sum() > wanted:
         chances = (importance * (wanted / importance.sum())).clamp(max=1)
-    (positions,) = torch.where(torch.rand(len(chances), generator=generator).to(chances) < chances)
+    (positions,) = torch.where(torch.empty_like(chances).uniform_(generator=generator) < chances)
     return Rows(positions, importance[positions] / chances[positions], len(squares))

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pysdnn import gpu
 from pysdnn.gpu.device import Device, open_device
-from pysdnn.gpu.sizes import FLOAT_BYTES, WARP, round_up
+from pysdnn.gpu.sizes import FLOAT_BYTES, pitch_of
 from pysdnn.gpu.training.trainable_layer import TrainableLayer
 from pysdnn.torch.training.wiring import Wiring
 
@@ -56,20 +56,22 @@ class CudaPasses:
 
     def _run(self, bind: Callable[..., Any], samples: int, *arrays: Tensor) -> None:
         sizes = arrays[0].shape[1], samples
+        for kept in (self._blob, self._weight_places, self._bias_places):
+            if kept.is_cuda:  # it may have been made on another stream
+                kept.record_stream(torch.cuda.current_stream(kept.device))
         launch(self._gpu, lambda *addresses: bind(*addresses, *sizes), self._blob, *arrays)
 
 
 def launch(device: Device, bind: Callable[..., Any], *arrays: Tensor) -> None:
     """Launch what `bind` returns for the tensors' addresses."""
     stream = torch.cuda.current_stream(arrays[0].device)
-    arrays[0].record_stream(stream)  # the one that may be from another stream
     with device.context:
         bind(*(it.data_ptr() for it in arrays)).launch(device.borrow_stream(stream.cuda_stream))
 
 
 def _neuron_major(batch: Tensor) -> Tensor:
     rows = batch.flatten(1)
-    lanes = rows.new_empty(rows.shape[1], round_up(len(rows), WARP))
+    lanes = rows.new_empty(rows.shape[1], pitch_of(len(rows)))
     lanes[:, : len(rows)], lanes[:, len(rows) :] = rows.T, 0
     return lanes
 

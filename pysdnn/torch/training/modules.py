@@ -12,6 +12,8 @@ from pysdnn.torch import tensors
 from pysdnn.torch.training.operators import sparse_layer
 from pysdnn.torch.training.wiring import Geometry, check_pattern
 
+_MOST_ROWS = 1 << 22  # in one launch, whose grid has at most 65,535 tiles of them
+
 
 class TrainableLayer(nn.Module):
     """What both kinds share.
@@ -81,7 +83,11 @@ class TrainableLayer(nn.Module):
 
     def _product(self, x: Tensor, geometry: Geometry) -> Tensor:
         bias = None if self.bias is None else self.bias.float()
-        y = sparse_layer(x.float(), self.values.float(), bias, self.starts, self.indices, geometry)
+        layer = self.values.float(), bias, self.starts, self.indices, geometry
+        if x.shape[0] <= _MOST_ROWS:
+            y = sparse_layer(x.float(), *layer)
+        else:
+            y = torch.cat([sparse_layer(rows.float(), *layer) for rows in x.split(_MOST_ROWS)])
         return tensors.as_result(y, x)
 
     def _load_from_state_dict(self, state: Any, prefix: str, *args: Any) -> None:

@@ -13,8 +13,13 @@ from torch import Tensor
 from pysdnn.torch.training.cpu_passes import CpuPasses
 from pysdnn.torch.training.wiring import Geometry, Wiring, wiring_of
 
+# A CUDA graph's replay would miss a change of wiring.
+_TAGS: dict[str, Any] = (
+    {"tags": (torch.Tag.cudagraph_unsafe,)} if torch.__version__ >= "2.9" else {}
+)
 
-@torch.library.custom_op("pysdnn::sparse_layer", mutates_args=())
+
+@torch.library.custom_op("pysdnn::sparse_layer", mutates_args=(), **_TAGS)
 def sparse_layer(
     x: Tensor,
     values: Tensor,
@@ -36,7 +41,7 @@ def sparse_layer(
     return passes_for(wiring, x).forward(*operands, shape)  # type: ignore[no-any-return]
 
 
-@torch.library.custom_op("pysdnn::sparse_layer_backward", mutates_args=())
+@torch.library.custom_op("pysdnn::sparse_layer_backward", mutates_args=(), **_TAGS)
 def sparse_layer_backward(
     dy: Tensor,
     x: Tensor,

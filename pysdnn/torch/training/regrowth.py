@@ -138,11 +138,11 @@ class Regrowth:
 
 def _random_gaps(places: Tensor, size: int, count: int, generator: torch.Generator) -> Tensor:
     """Draw among the places without an edge, in memory that follows the edges."""
-    gaps, drawn = size - len(places), torch.empty(0, dtype=torch.int64)
+    gaps, drawn = size - len(places), torch.empty(0, dtype=torch.int64, device="cpu")
     if 2 * count > gaps:
-        drawn = torch.randperm(gaps, generator=generator)[:count]
+        drawn = torch.randperm(gaps, generator=generator, device="cpu")[:count]
     while len(drawn) < count:
-        more = torch.randint(gaps, (count - len(drawn),), generator=generator)
+        more = torch.randint(gaps, (count - len(drawn),), generator=generator, device="cpu")
         drawn = torch.cat([drawn, more]).unique()
     drawn, gaps_before = drawn.to(places), places - torch.arange(len(places)).to(places)
     return drawn + torch.searchsorted(gaps_before, drawn, right=True)
