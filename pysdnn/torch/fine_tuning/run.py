@@ -196,7 +196,9 @@ class _Run:
         for layer in plan.layers:
             layer.module.weight.requires_grad_()
         trained = [name for name, it in self._working.named_parameters() if it.requires_grad]
-        return peak_rates(dense, trained, self._settings["learning_rate"])
+        is_fine = self._request.groups in ("weight", "block")
+        is_near = is_fine and self._settings["start"] == "prune"
+        return peak_rates(dense, trained, self._settings["learning_rate"], is_near)
 
     def _epoch(
         self, epoch: int, student: Student, steps: schedule.Schedule, show: Callable[[float], None]

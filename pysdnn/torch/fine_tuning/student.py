@@ -19,7 +19,8 @@ from pysdnn.torch.pruning.selection import Layer
 from pysdnn.torch.training.conversion import can_convert, make_dense, make_trainable
 from pysdnn.torch.training.modules import TrainableLayer
 
-_RATE = 0.015  # of a weight's root mean square
+# Of a weight's root mean square: where weights need only adjust, and where they must move far.
+_NEAR_RATE, _FAR_RATE = 0.004, 0.03
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 # Below this density, and from this size, the sparse kernels are faster on the CPU.
 _MOST_DENSITY, _LEAST_WEIGHTS = 0.3, 1 << 14
@@ -165,7 +166,7 @@ class Student:
 
 
 def peak_rates(
-    dense: nn.Module, names: Sequence[str], learning_rate: float | None
+    dense: nn.Module, names: Sequence[str], learning_rate: float | None, is_near: bool
 ) -> dict[str, float]:
     """Return Adam's rate for those parameters. By default it follows the dense weights' size."""
     trained = {name: dense.get_parameter(name) for name in names}
@@ -177,7 +178,8 @@ def peak_rates(
         if it.ndim > 1 and it.any()
     }
     usual = sorted(sizes.values())[len(sizes) // 2] if sizes else 0.1
-    return {name: _RATE * sizes.get(name, usual) for name in trained}
+    rate = _NEAR_RATE if is_near else _FAR_RATE
+    return {name: rate * sizes.get(name, usual) for name in trained}
 
 
 def _parameter(layer: Layer) -> Any:
