@@ -57,6 +57,14 @@ def test_functions_over_the_whole_range(everywhere, function):
     assert_allclose(found, right, 1e-6, 3e-45 if is_relative else 2e-7)
 
 
+@pytest.mark.parametrize("mode", ["max", "average"])
+@pytest.mark.parametrize("width", [7, 8, 16, 37, 1025])
+def test_pooling_across_rows_that_end_inside_a_vector(everywhere, mode, width):
+    x = np.random.default_rng(0).standard_normal((5, 9, width))
+    b = one_node(op.Pool(1, mode, 3, 2, 1, 1, 1), x, shape=(5, 5, width))
+    assert_allclose(everywhere(b), tensor_oracle.run(b.nodes, b.arrays)["y"], 2e-6, 2e-6)
+
+
 def test_a_sine_that_would_be_inaccurate_is_refused(everywhere):
     with pytest.raises(ValueError, match="the angle -4194304 in"):
         everywhere(one_node(op.Elementwise("sin"), [1, -(2.0**22)]))

@@ -39,6 +39,7 @@ static const sdnn_tensor_kernels TENSOR_KERNELS = {
     .copy = copy_matrix,
     .elementwise = elementwise,
     .along_axis = along_axis,
+    .pool = pool_matrix,
     .part_forward = residual_part_forward,
     .unfold = unfold,
     .depthwise = depthwise,

@@ -137,18 +137,32 @@ VEC_FUNCTION pooled_rows adaptive_window_of(const sdnn_axis_step *step, int64_t 
     return (pooled_rows){first, count, count};
 }
 
-KERNEL void pool_along(const sdnn_axis_step *step, rows_of x, rows_of y) {
+// The last vector overlaps the one before, so nothing past the columns is touched.
+VEC_FUNCTION void pool_row(rows_of taken, pooled_rows window, float *y, int64_t columns,
+                           const bool takes_peak, const int known_count) {
+    ROLLED_FOR (int64_t next = 0; next < columns; next += LANES) {
+        int64_t column = sdnn_min(next, columns - LANES);
+        rows_of x = {taken.first + column, taken.stride};
+        vec_store(y + column, takes_peak ? peak_of(x, known_count ? known_count : window.count, 1)
+                                         : plain_sum(x, window.count) / (float)window.divisor);
+    }
+}
+
+KERNEL void pool_matrix(const sdnn_axis_step *step, sdnn_matrix x, sdnn_matrix y, int64_t columns) {
     int mode = step->attributes.pool.mode;
     bool adapts = mode == SDNN_POOL_ADAPTIVE_MAX || mode == SDNN_POOL_ADAPTIVE_AVERAGE;
     bool takes_peak = mode == SDNN_POOL_MAX || mode == SDNN_POOL_ADAPTIVE_MAX;
-    int64_t stride = x.stride * (adapts ? 1 : step->attributes.pool.dilation);
+    int64_t stride = x.row_stride * (adapts ? 1 : step->attributes.pool.dilation);
     ROLLED_FOR (int64_t row = 0; row < step->outputs; row++) {
         pooled_rows window = adapts ? adaptive_window_of(step, row) : window_of(step, row);
-        rows_of taken = {x.first + window.first * x.stride, stride};
-        if (takes_peak) {
-            set_row(y, row, peak_of(taken, window.count, 1));
+        rows_of taken = {x.values + window.first * x.row_stride, stride};
+        float *to = y.values + row * y.row_stride;
+        if (takes_peak && window.count == 2) {
+            pool_row(taken, window, to, columns, true, 2);
+        } else if (takes_peak && window.count == 3) {
+            pool_row(taken, window, to, columns, true, 3);
         } else {
-            set_row(y, row, plain_sum(taken, window.count) / (float)window.divisor);
+            pool_row(taken, window, to, columns, takes_peak, 0);
         }
     }
 }
@@ -196,10 +210,14 @@ KERNEL void along_axis(const sdnn_axis_step *step, const sdnn_tile *x, sdnn_tile
                                                   rows_of) = {[SDNN_AXIS_SOFTMAX] = softmax_along,
                                                               [SDNN_REDUCE] = reduce_along,
                                                               [SDNN_PAD] = pad_along,
-                                                              [SDNN_POOL] = pool_along,
                                                               [SDNN_RESIZE] = resize_along};
     if (step->kind == SDNN_NORMALIZATION) {
         normalize(step, x, y);
+        return;
+    }
+    if (step->kind == SDNN_POOL) {
+        pool_matrix(step, (sdnn_matrix){x->values, x->stride, 1},
+                    (sdnn_matrix){y->values, y->stride, 1}, sdnn_round_up(x->count, LANES));
         return;
     }
     for (int lane = 0; lane < x->count; lane += LANES)

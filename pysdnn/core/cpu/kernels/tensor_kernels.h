@@ -60,6 +60,8 @@ typedef struct {
                       int64_t end, float *y, int64_t y_stride);
 
     void (*along_axis)(const sdnn_axis_step *step, const sdnn_tile *x, sdnn_tile *y);
+    // Pools the rows where they lie. The columns are consecutive, and fill at least a vector.
+    void (*pool)(const sdnn_axis_step *step, sdnn_matrix x, sdnn_matrix y, int64_t columns);
     // y = left @ x, for a `left` of (rows, depth). y is laid out as x->values is.
     void (*multiply)(sdnn_matrix left, int64_t rows, int64_t depth, const sdnn_tile *x, float *y);
     // Turns each lane's scores into a softmax, in place.

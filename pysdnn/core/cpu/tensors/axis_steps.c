@@ -3,6 +3,8 @@
 #include "loops.h"
 #include "steps.h"
 
+enum { LONGEST_POOLED_RUN = 1024, POOLED_RUNS_A_PART = 4 };
+
 typedef struct {
     sdnn_tensor_run *run;
     sdnn_loops loops;
@@ -22,6 +24,26 @@ static void axis_part(const void *context, sdnn_worker *worker, int64_t part) {
     if (!sdnn_borrow_tile(&x, &pass->x, first)) sdnn_load_tile(kernels, &x, &pass->x, first);
     kernels->tensors->along_axis(&pass->along, &x, &y);
     if (!writes_in_place) sdnn_store_tile(kernels, &y, &pass->y, first);
+}
+
+// Pooling reads each value about once, which would not repay copying it to a tile.
+static bool pools_without_tiles(const axis_pass *pass) {
+    const sdnn_loop *inner = pass->loops.loops;
+    return pass->along.kind == SDNN_POOL && inner->strides[0] == 1 && inner->strides[1] == 1 &&
+           inner->size >= pass->run->kernels->lanes && inner->size <= LONGEST_POOLED_RUN;
+}
+
+static void pooling_part(const void *context, sdnn_worker *worker, int64_t part) {
+    const axis_pass *pass = context;
+    int64_t columns = pass->loops.loops->size, offsets[2];
+    int64_t end = sdnn_min((part + 1) * POOLED_RUNS_A_PART, pass->loops.positions / columns);
+    for (int64_t number = part * POOLED_RUNS_A_PART; number < end; number++) {
+        sdnn_locate(&pass->loops, 1, number, offsets);
+        sdnn_matrix y = {pass->y.values + offsets[0], pass->y.stride, 1};
+        sdnn_matrix x = {pass->x.values + offsets[1], pass->x.stride, 1};
+        pass->run->kernels->tensors->pool(&pass->along, x, y, columns);
+    }
+    (void)worker;
 }
 
 sdnn_step_needs sdnn_measure_along_axis(const sdnn_tensor_step *steps,
@@ -57,8 +79,14 @@ void sdnn_run_along_axis(sdnn_tensor_run *run, const sdnn_tensor_step *step) {
         .along = sdnn_describe_axis_step(run, step)};
     sdnn_make_loops((sdnn_view[]){*y, *x}, 2, 1u << axis, &pass.loops);
     pass.tiling = sdnn_divide_positions(pass.loops.positions, SDNN_TENSOR_TILE);
-    sdnn_run_parts(run, (sdnn_parts){axis_part, &pass, pass.tiling.count,
-                                     sdnn_measure_along_axis(run->steps, step).work});
+    sdnn_parts parts = {axis_part, &pass, pass.tiling.count,
+                        sdnn_measure_along_axis(run->steps, step).work};
+    if (pools_without_tiles(&pass)) {
+        parts.run_part = pooling_part;
+        parts.parts =
+            sdnn_divide_up(pass.loops.positions / pass.loops.loops->size, POOLED_RUNS_A_PART);
+    }
+    sdnn_run_parts(run, parts);
 }
 
 typedef struct {
