@@ -143,8 +143,11 @@ VEC_FUNCTION void pool_row(rows_of taken, pooled_rows window, float *y, int64_t 
     ROLLED_FOR (int64_t next = 0; next < columns; next += LANES) {
         int64_t column = sdnn_min(next, columns - LANES);
         rows_of x = {taken.first + column, taken.stride};
-        vec_store(y + column, takes_peak ? peak_of(x, known_count ? known_count : window.count, 1)
-                                         : plain_sum(x, window.count) / (float)window.divisor);
+        if (takes_peak) {
+            vec_store(y + column, peak_of(x, known_count ? known_count : window.count, 1));
+        } else {
+            vec_store(y + column, plain_sum(x, window.count) / (float)window.divisor);
+        }
     }
 }
 

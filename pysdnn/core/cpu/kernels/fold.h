@@ -11,10 +11,11 @@ KERNEL void fold(const sdnn_window_loads *list, int channels, const float *tile,
         sdnn_window_load load = *next;
         const float *from = tile + (int64_t)load.place * TRAINING_TILE;
         tile += load.ends_vector * LANES;
+        if (!load.mask) continue;
 
         // Masked stores are slow on some CPUs. Within one plane, the other lanes can add zero.
         if (list->spacing == 1 && load.offset >= 0 && load.offset % plane + LANES <= plane) {
-            ROLLED_FOR (int c = 0; load.mask && c < channels; c++) {
+            ROLLED_FOR (int c = 0; c < channels; c++) {
                 float *to = images + c * plane + load.offset;
                 vec_store(to, vec_load(to) + vec_load_lanes(from + c * rows, load.mask));
             }
