@@ -36,12 +36,13 @@ class SplitAttention(nn.Module):
             q, k, v = (x.transpose(0, 1) for x in (q, k, v))
         # PyTorch's function handles every mask and option, and is given nothing to project.
         identity = torch.eye(self.embed_dim, dtype=q.dtype, device=q.device)
-        y, weights = nn.functional.multi_head_attention_forward(
+        arguments: tuple[Any, ...] = (
             *(q, k, v, self.embed_dim, self.num_heads, None, None, self.bias_k, self.bias_v),
             *(self.add_zero_attn, self.dropout, identity, None, self.training, key_padding_mask),
             *(need_weights, attn_mask, True, identity, identity, identity, None, None),
             *(average_attn_weights, is_causal),
         )
+        y, weights = nn.functional.multi_head_attention_forward(*arguments)
         return self.out_proj(y.transpose(0, 1) if turned else y), weights
 
 
@@ -71,7 +72,7 @@ def _split(attention: Any) -> None:
     own = attention._parameters
     packed, bias = own.pop("in_proj_weight"), own.pop("in_proj_bias")
     separate = [own.pop(f"{name}_weight") for name in _NAMES]
-    weights = separate if packed is None else _thirds(packed)
+    weights: list[Any] = separate if packed is None else _thirds(packed)
     for name, weight, own_bias in zip(_NAMES, weights, _thirds(bias), strict=True):
         linear = nn.Linear(weight.shape[1], len(weight), device="meta").train(attention.training)
         linear.weight, linear.bias = weight, own_bias  # type: ignore[assignment]

@@ -81,7 +81,7 @@ def as_batch(given: Any, device: torch.device) -> Batch:
                 f"a batch has {len(given)} items, so its inputs cannot be told from its targets; "
                 "give ((first input, second input), targets), or a dict of keyword arguments"
             )
-        given, targets = *given, *[None] * (2 - len(given))
+        given, targets = given[0], given[1] if len(given) == 2 else None
     if isinstance(given, Mapping):
         batch = Batch((), dict(given), given.get("labels") if targets is None else targets)
     else:

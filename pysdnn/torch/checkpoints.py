@@ -57,5 +57,5 @@ class Checkpoint:
 def _digest(model: nn.Module) -> str:
     digest = hashlib.sha256()
     for tensor in tensors_in(model.state_dict()):
-        digest.update(tensor.to_dense().flatten().cpu().contiguous().view(torch.uint8).numpy())
+        digest.update(tensor.to_dense().flatten().cpu().contiguous().view(torch.uint8).numpy().data)
     return digest.hexdigest()

@@ -37,7 +37,7 @@ def working_copy(model: nn.Module) -> nn.Module:
         if tensor.layout == torch.strided and not tensor.isfinite().all():
             raise ValueError(f"{name} holds NaN or infinity")
     split_attention(working)
-    return working._apply(lambda x: x.float() if is_half(x) else x)  # type: ignore[no-untyped-call,no-any-return]
+    return working._apply(lambda x: x.float() if is_half(x) else x)  # type: ignore[no-any-return]
 
 
 def with_weights_of(working: nn.Module, model: nn.Module) -> nn.Module:

@@ -173,7 +173,7 @@ def _linear(
         return _dense(x, weight, bias, inputs_first)
     if x.is_nested:  # TransformerEncoder makes these of a padded batch
         sequences = x.unbind()
-        rows = _linear(layer, torch.cat(sequences), inputs_first).split([*map(len, sequences)])  # type: ignore[no-untyped-call]
+        rows = _linear(layer, torch.cat(sequences), inputs_first).split([*map(len, sequences)])
         return torch.nested.as_nested_tensor(list(rows))
     inputs, compares = weight.shape[0 if inputs_first else 1], hooks.can_write(layer)
     if x.shape[-1:] != (inputs,):

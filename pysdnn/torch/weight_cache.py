@@ -70,7 +70,7 @@ def count_changes(parameter: torch.Tensor | None) -> None:
         with torch.inference_mode(False), contextlib.suppress(RuntimeError):
             ordinary = torch.nn.Parameter(parameter.detach().clone(), parameter.requires_grad)
             vars(ordinary).update(vars(parameter))
-            torch.utils.swap_tensors(parameter, ordinary)  # type: ignore[no-untyped-call]
+            torch.utils.swap_tensors(parameter, ordinary)
 
 
 class _Snapshot:

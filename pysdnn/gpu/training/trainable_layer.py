@@ -97,5 +97,5 @@ class TrainableLayer:
         if step.kind.has_window:
             own = base + self._description, *slices, terms, *operands, self.parameter_count
             return self._device.kernel("conv_weight_backward").bind(*shape, (*own, pitch, lanes))
-        own = *slices, *(base + at for at in self._panels), *operands
-        return self._device.kernel("weight_backward").bind(*shape, (*own, pitch, lanes))
+        arguments = *slices, *(base + at for at in self._panels), *operands, pitch, lanes
+        return self._device.kernel("weight_backward").bind(*shape, arguments)

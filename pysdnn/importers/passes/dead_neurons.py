@@ -160,7 +160,8 @@ def _constants(x: _Channels) -> Array:
 
 
 def _narrowed(x: _Channels, stays: Array) -> Value:
-    operator, inputs, y, y.graph.source = x.y.node
+    operator, inputs, y, source = x.y.node
+    y.graph.source = source
     entries = stays.repeat(y.shape[x.axis] // len(stays))  # type: ignore[arg-type]
     if isinstance(operator, Constant):
         operator = Constant(operator.values.compress(entries, x.axis))

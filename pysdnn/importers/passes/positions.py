@@ -17,7 +17,7 @@ from pysdnn.model.sizes import Dim
 
 class _Position(NamedTuple):
     axis: int
-    index: Dim
+    start: Dim
 
 
 def drop_unread_positions(graph: Graph) -> None:

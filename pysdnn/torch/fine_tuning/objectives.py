@@ -72,4 +72,4 @@ class Distillation(nn.Module):
 def _relative_error(found: Tensor, wanted: Tensor) -> Tensor:
     wanted = wanted.to(found)
     mean_square = torch.linalg.vector_norm(wanted).square() / wanted.numel()
-    return nn.functional.mse_loss(found, wanted) / (mean_square + 1e-12)
+    return nn.functional.mse_loss(found, wanted) / (mean_square + 1e-12)  # type: ignore[no-any-return]

@@ -30,7 +30,7 @@ from pysdnn.utils.progress import progress_bar
 
 
 @torch.inference_mode(False)
-@torch.enable_grad()  # type: ignore[no-untyped-call]
+@torch.enable_grad()
 def fssl(
     model: nn.Module,
     batches: Any,
@@ -223,7 +223,7 @@ class _Run:
                 f"batches has a length of {self.steps_an_epoch}, but gave only {step - first} in "
                 f"epoch {epoch + 1}"
             )
-        return sum(self._ranks.gathered(total)) / self._ranks.count / self.steps_an_epoch  # type: ignore[no-any-return]
+        return sum(self._ranks.gathered(total)) / self._ranks.count / self.steps_an_epoch
 
     def _shuffled(self, epoch: int) -> Iterator[tuple[int | None, Any]]:
         self._seed(epoch + 1)

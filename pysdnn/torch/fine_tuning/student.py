@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from pysdnn.torch import matrices
 from pysdnn.torch.fine_tuning.ranks import Ranks
@@ -86,9 +87,7 @@ class Student:
                 "optimizer": self._optimizer.state_dict(),
                 "groups": [[self._has[it], self._stays[it]] for it in self._sets],
             }
-            return torch.utils._pytree.tree_map_only(
-                Tensor, lambda x: x.to("cpu", copy=True), state
-            )  # type: ignore[no-any-return]
+            return dict(tree_map_only(Tensor, lambda x: x.to("cpu", copy=True), state))
 
     def load(self, state: dict[str, Any]) -> None:
         """Go on from what `state` returned."""

@@ -15,7 +15,7 @@ from pysdnn.torch.pruning.selection import Layer
 from pysdnn.torch.pruning.tracing import observing
 
 
-@torch.enable_grad()  # type: ignore[no-untyped-call]
+@torch.enable_grad()
 def sole_readers(model: nn.Module, layers: Sequence[Layer], batch: Batch) -> dict[Layer, Layer]:
     """Return the one layer that reads a layer's outputs, where no channel mixes with another."""
     calls: list[tuple[Layer, Tensor, Tensor]] = []

@@ -78,7 +78,7 @@ def groups_of(
     filters = []
     for layer in layers:
         rows, reader = Grid(layer, 1, layer.shape[1]), readers.get(layer)
-        if reader in layers:
+        if reader and reader in layers:
             columns = Grid(reader, reader.shape[0], reader.shape[1] // rows.count)
             if (groups := shared.setdefault(reader, Groups([columns]))).count == rows.count:
                 groups.grids.append(rows)

@@ -87,4 +87,4 @@ class Sums:
             mask = choose(worth, max(0, 1 - done / _TIGHTENING) ** 3)
             sparse = whole.where(mask.reshape(whole.shape), 0)
             duals = whole - sparse
-        return (sparse / scales).flatten(0, 1)
+        return (sparse / scales).flatten(0, 1)  # type: ignore[no-any-return]

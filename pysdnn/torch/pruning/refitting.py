@@ -156,7 +156,7 @@ class Refit:
                 if shortcut is not None:
                     wanted -= matrices.output_rows(module, shortcut, rows.positions)
                 if not self._has_offset(layer) and module.bias is not None:
-                    wanted -= module.bias
+                    wanted -= module.get_parameter("bias")
                 sums[layer].add(
                     matrices.input_rows(module, x, rows.positions), wanted, rows.weights
                 )

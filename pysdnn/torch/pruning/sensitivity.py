@@ -55,7 +55,7 @@ class Sensitivity:
         groups = matrices.group_count(layer.module)
         by_output = spread.clamp(min=0).nan_to_num(0).reshape(groups, 1, -1)
         harms = layer.matrix.square() * self.outputs[:, None]
-        return (harms.unflatten(0, (groups, -1)) * by_output.to(harms)).flatten(0, 1)
+        return (harms.unflatten(0, (groups, -1)) * by_output.to(harms)).flatten(0, 1)  # type: ignore[no-any-return]
 
 
 def measure(
@@ -73,7 +73,7 @@ def measure(
             raise ValueError(f"the batches give NaN or infinity in {layer.name!r} or after it")
 
 
-@torch.enable_grad()  # type: ignore[no-untyped-call]
+@torch.enable_grad()
 def _add_batch(
     model: nn.Module,
     found: dict[Layer, Sensitivity],
@@ -97,7 +97,7 @@ def _add_batch(
             own.moments += torch.stack([*sums, rows.weights @ inputs.square()]).cpu()
 
         y = y + zero  # so that it has a gradient, and one that no later write in place can hide
-        y.register_hook(take)  # type: ignore[no-untyped-call]
+        y.register_hook(take)
         return y
 
     with observing(found, watch):

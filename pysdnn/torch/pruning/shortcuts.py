@@ -26,7 +26,7 @@ class Shortcuts(TorchFunctionMode):
     """An output is followed through dropout and batch normalisation, until any other use."""
 
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._followed: dict[int, _Followed] = {}
 
     def follow(self, y: Tensor, on_sum: Callable[[Tensor], None]) -> None:

@@ -23,7 +23,7 @@ class CpuPasses:
     def forward(self, x: Tensor, values: Tensor, bias: Tensor | None, shape: Any) -> Tensor:
         """Return the outputs, which have that shape."""
         y = tensors.empty(shape, x)
-        self._layer.forward(*_arrays(x, values, bias, y), self._window, *_threads())
+        self._layer.forward(*self._arguments(x, values, bias, y))
         return y
 
     def backward(
@@ -32,13 +32,9 @@ class CpuPasses:
         """Return the gradients of x and of the values."""
         dx = tensors.empty(tuple(x.shape), x) if needs_dx else None
         dw = torch.empty_like(values) if needs_dw else None
-        self._layer.backward(*_arrays(x, values, dy, dx, dw), self._window, *_threads())
+        self._layer.backward(*self._arguments(x, values, dy, dx, dw))
         return dx, dw
 
-
-def _arrays(*given: Tensor | None) -> Any:
-    return [None if it is None else it.detach().numpy() for it in given]
-
-
-def _threads() -> tuple[int, int]:
-    return torch.get_num_threads(), tensors.pytorch_team()
+    def _arguments(self, *given: Tensor | None) -> list[Any]:
+        arrays = (None if it is None else it.detach().numpy() for it in given)
+        return [*arrays, self._window, torch.get_num_threads(), tensors.pytorch_team()]

@@ -163,7 +163,7 @@ class TrainableConv2d(TrainableLayer):
         """Convolve one image or a batch, of any size."""
         x, (left, right, top, bottom) = input, self._reversed_padding_repeated_twice
         if not self._runs(x) or x.ndim not in (3, 4) or x.shape[-3] != self.in_channels:
-            return nn.Conv2d._conv_forward(self, x, self.weight, self.bias)
+            return nn.Conv2d._conv_forward(self, x, self.weight, self.bias)  # type: ignore[no-any-return]
         if (left, top) != (right, bottom) or self.padding_mode != "zeros":
             mode = "constant" if self.padding_mode == "zeros" else self.padding_mode
             x, top, left = nn.functional.pad(x, (left, right, top, bottom), mode), 0, 0
@@ -173,7 +173,7 @@ class TrainableConv2d(TrainableLayer):
 
     def extra_repr(self: Any) -> str:
         """Describe the layer within `repr(model)`."""
-        return f"{nn.Conv2d.extra_repr(self)}, edges={len(self.values)}"  # type: ignore[no-untyped-call]
+        return f"{nn.Conv2d.extra_repr(self)}, edges={len(self.values)}"
 
 
 def _places_in(mask: Any, axes: int) -> tuple[Tensor, tuple[int, ...]]:

@@ -98,7 +98,7 @@ class Regrowth:
         if not y.requires_grad:
             return None
         y = y.clone()  # a view's hook would be lost if it were then changed in place
-        y.register_hook(add)  # type: ignore[no-untyped-call]
+        y.register_hook(add)
         return y
 
     @torch.no_grad()
@@ -151,7 +151,7 @@ def _random_gaps(places: Tensor, size: int, count: int, generator: torch.Generat
 def _dense_gradient(layer: Any, x: Tensor, dy: Tensor) -> Tensor:
     if not isinstance(layer, TrainableConv2d):
         return (dy.reshape(-1, dy.shape[-1]).T @ x.reshape(-1, x.shape[-1])).flatten()
-    with torch.enable_grad():  # type: ignore[no-untyped-call]
+    with torch.enable_grad():
         weight = x.new_zeros(layer.weight_shape, requires_grad=True)
         y = nn.Conv2d._conv_forward(layer, x, weight, None)  # type: ignore[arg-type]
     return torch.autograd.grad(y, weight, dy)[0].flatten()
