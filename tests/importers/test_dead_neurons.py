@@ -73,6 +73,8 @@ def test_channels_that_mix_stay():
 
 
 def test_a_chain_with_single_weights_pruned_keeps_its_shapes():
-    model = nn.Sequential(nn.Linear(50, 40), nn.ReLU(), pruned(nn.Linear(40, 3)))
+    model = nn.Sequential(nn.Linear(10, 40), nn.ReLU(), pruned(nn.Linear(40, 3)))
     assert not model[2].weight.any(0).all()
-    assert imported(model, (2, 50)) == [40, 3]
+    assert imported(model, (2, 10)) == [40, 3]
+    assert not (pruned(model[0]).weight.any(1) | model[2].weight.any(0)).all()
+    assert imported(model, (2, 10)) == [40, 3]

@@ -55,9 +55,12 @@ def _narrowed_reader(y: Value, is_chain: bool) -> Value | None:
     is_fed = np.any([it.reshape(len(it), -1).any(1) for it in writers], 0)
     if (is_read & is_fed).all():
         return None
+    structured = [not is_chain or _is_structured(it) for it in (weight, *writers)]
+    if not any(structured):
+        return None
 
     constants = np.zeros(weight.shape[1])
-    if is_chain and not all(map(_is_structured, (weight, *writers))):
+    if not all(structured):
         stays = is_read | is_fed
     else:
         constants = _constants(x)
