@@ -66,6 +66,8 @@ class Refit:
         pruned = Replay(self._model, self._batches, residual)
         work = {layer: self._work(layer) for layer in self._plan.layers}
         left = sum(work[layer] for block in blocks[finished:] for layer in block.layers)
+        for layer in (layer for block in blocks[:finished] for layer in block.layers):
+            _accelerate(layer)  # so that a resumed run rounds as an unbroken one does
         for number, block in enumerate(blocks[finished:], finished):
             targets = self._targets(dense, block)
             for layers in self._stages(block):
@@ -184,8 +186,7 @@ class Refit:
         layer.write(matrix)
         if self._has_offset(layer) and (offsets := sums.offsets(matrix)) is not None:
             self._write_offsets(layer, offsets)
-        for module in layer.modules:
-            accelerate_layer(module, layer.name)
+        _accelerate(layer)
 
     @torch.no_grad()
     def _write_offsets(self, layer: Layer, offsets: Tensor) -> None:
@@ -197,6 +198,11 @@ class Refit:
             )
             mean = self._dense.get_submodule(name).running_mean
             self._plan.trace.norms[layer].running_mean.copy_(mean - offsets)  # type: ignore[operator]
+
+
+def _accelerate(layer: Layer) -> None:
+    for module in layer.modules:
+        accelerate_layer(module, layer.name)
 
 
 def _twin(layer: Layer, model: nn.Module) -> Layer:
