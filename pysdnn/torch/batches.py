@@ -48,6 +48,8 @@ def repeatable(batches: Any) -> Iterable[Any]:
     if not isinstance(batches, Iterable) or isinstance(batches, str):
         kind = type(batches).__name__
         raise TypeError(f"batches is a {kind}; pass a DataLoader or a list, each batch {_FORMS}")
+    if _is_one_pair(batches):
+        raise TypeError("batches looks like one (inputs, targets) pair; put it in a list")
     is_sized = isinstance(batches.dataset if isinstance(batches, DataLoader) else batches, Sized)
     found = batches if is_sized and not isinstance(batches, Iterator) else list(batches)
     if not len(found):  # type: ignore[arg-type]
@@ -122,7 +124,16 @@ def real_outputs(outputs: Any, batch: Batch) -> list[Tensor]:
     return [batch.without_padding(y) for y in found]
 
 
+def _is_one_pair(batches: Any) -> bool:
+    match batches:
+        case Tensor() as x, Tensor() as y:
+            return x.ndim != y.ndim or x.dtype != y.dtype
+    return False
+
+
 def _divided(data: Tensor | Mapping[str, Any]) -> list[Any]:
+    if not tensors_in(data):
+        raise TypeError('batches holds no tensor; a tokenizer needs return_tensors="pt"')
     lengths = {len(x) if x.ndim else 0 for x in tensors_in(data)}
     if len(lengths) != 1 or 0 in lengths:
         raise ValueError(

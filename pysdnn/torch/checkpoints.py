@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,11 @@ class Checkpoint:
     """It does nothing without a path. It never resumes, or replaces, another run's file."""
 
     def __init__(
-        self, path: str | os.PathLike[str] | None, model: nn.Module, settings: dict[str, Any]
+        self,
+        path: str | os.PathLike[str] | None,
+        model: nn.Module,
+        batches: Any,
+        settings: dict[str, Any],
     ) -> None:
         self.path = None if path is None else Path(path)
         self._settings = {name: repr(value) for name, value in settings.items()}
@@ -27,7 +32,9 @@ class Checkpoint:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             if not os.access(self.path.parent, os.W_OK):
                 raise PermissionError(f"cannot write a checkpoint in {self.path.parent}")
-            self._settings["model"] = _digest(model)
+            self._settings["model"] = _digest(model.state_dict())
+            # A loader may shuffle or augment, so only data that is held in memory is compared.
+            self._settings["batches"] = _digest(batches)
 
     def load(self) -> dict[str, Any] | None:
         """Return what was last saved, on the CPU."""
@@ -47,6 +54,11 @@ class Checkpoint:
                 )
         return dict(saved["state"])
 
+    def announce(self) -> None:
+        """Say so if the run resumes, since a change to its loader or its loss would go unseen."""
+        if self.path and self.path.exists():
+            print(f"Resuming from {self.path}. Delete it to start afresh.", file=sys.stderr)
+
     def save(self, state: dict[str, Any]) -> None:
         """Replace the file, whole or not at all."""
         if self.path:
@@ -54,8 +66,11 @@ class Checkpoint:
                 torch.save({"kind": _KIND, "settings": self._settings, "state": state}, file)
 
 
-def _digest(model: nn.Module) -> str:
+def _digest(tensors: Any) -> str:
     digest = hashlib.sha256()
-    for tensor in tensors_in(model.state_dict()):
-        digest.update(tensor.to_dense().flatten().cpu().contiguous().view(torch.uint8).numpy().data)
+    for tensor in tensors_in(tensors):
+        flat = tensor.detach().to_dense().cpu().reshape(-1)
+        digest.update(
+            flat.clone(memory_format=torch.contiguous_format).view(torch.uint8).numpy().data
+        )
     return digest.hexdigest()

@@ -16,6 +16,8 @@ from pysdnn.torch.matrices import has_matrix
 def plain_copy(model: nn.Module) -> nn.Module:
     """Return a copy in which each layer's weight is a parameter, with any mask or norm applied."""
     check_module(model)
+    if isinstance(model, torch.jit.ScriptModule):
+        raise TypeError("a TorchScript model's layers cannot be changed; pass the original module")
     while isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         model = model.module
     with torch.inference_mode(False), torch.no_grad():
@@ -49,13 +51,14 @@ def with_weights_of(working: nn.Module, model: nn.Module) -> nn.Module:
 
 
 @contextlib.contextmanager
-def gradients_in_eval_mode(model: nn.Module) -> Iterator[None]:
-    """Turn cuDNN off if the model is recurrent, since it goes backwards only in training mode."""
+def fitting(model: nn.Module) -> Iterator[None]:
+    """Turn autocast off, and cuDNN for a recurrent model, which it cannot train in eval mode."""
     was_enabled = torch.backends.cudnn.enabled
     if was_enabled and any(isinstance(part, nn.RNNBase) for part in model.modules()):
         torch.backends.cudnn.enabled = False
     try:
-        yield
+        with torch.autocast(device_of(model).type, enabled=False):
+            yield
     finally:
         if torch.backends.cudnn.enabled != was_enabled:
             torch.backends.cudnn.enabled = was_enabled

@@ -106,6 +106,7 @@ def test_ctrl_c_loses_at_most_an_epoch(tmp_path, monkeypatch):
     ("loss", "kind", "message"),
     [
         ("cross_entropy", TypeError, "must be a function"),
+        (nn.CrossEntropyLoss(), TypeError, r"a dict's 'labels' \(NoneType\)"),
         (lambda y, _: y, TypeError, "must return one number"),
         (lambda y, _: y.sum() * torch.nan, ValueError, "the loss is nan in epoch 1"),
     ],

@@ -63,6 +63,10 @@ def test_every_form_of_the_batches_gives_one_result():
     [
         ([], {}, ValueError, "batches is empty"),
         (TensorDataset(torch.ones(4, 6)), {}, TypeError, "wrap it in a DataLoader"),
+        ((torch.ones(4, 6), torch.ones(4)), {}, TypeError, "pair; put it in a list"),
+        ({"input": [[1.0] * 6]}, {}, TypeError, "needs return_tensors"),
+        (torch.ones(4, 6), {"keep": {}, "skip": None}, ValueError, "keep is empty"),
+        (torch.ones(4, 6), {"skip": "*"}, ValueError, "skip has all that it names"),
         ([(1, 2, 3)], {}, ValueError, "a batch has 3 items"),
         (["a sentence"], {}, TypeError, "holds a str and no tensor"),
         (torch.full((4, 6), torch.nan), {}, ValueError, "NaN or infinity in '0'"),
@@ -76,6 +80,29 @@ def test_every_form_of_the_batches_gives_one_result():
 def test_refusals(shrink, batches, options, kind, message):
     with pytest.raises(kind, match=message):
         shrink(mlp(6, 20, 2), batches, **{"keep": 0.5} | options)
+
+
+@both
+def test_a_name_without_its_path_gets_a_hint(shrink):
+    with pytest.raises(ValueError, match=r"give '\*\.first'"):
+        shrink(residual_network(), correlated(4, 3, 4, 4), keep=0.5, skip="first")
+
+
+@both
+def test_trainable_layers_are_counted_and_not_passed_over(shrink):
+    small = prune(mlp(6, 20, 20, 2), keep=0.25)
+    model = pysdnn.torch.trainable(small)
+    assert pysdnn.torch.sparsity(model) == pysdnn.torch.sparsity(small)
+    with pytest.raises(TypeError, match="to_dense"):
+        shrink(model, correlated(8, 6), keep=0.1)
+
+
+@both
+def test_autocast_changes_nothing(shrink):
+    dense, x = mlp(6, 20, 2), correlated(64, 6)
+    with torch.autocast("cpu"):
+        found = shrink(dense, x, keep=0.3).state_dict()
+    assert_close(found, shrink(dense, x, keep=0.3).state_dict(), rtol=0, atol=0)
 
 
 @both
@@ -189,3 +216,14 @@ def test_another_file_is_not_taken_for_a_checkpoint(shrink, tmp_path):
     with pytest.raises(ValueError, match="not a whole checkpoint"):
         shrink(mlp(6, 20, 2), torch.ones(4, 6), keep=0.5, checkpoint=path)
     assert path.read_text() == "mine"
+
+
+@both
+def test_a_checkpoint_is_announced_and_refused_for_other_batches(shrink, tmp_path, capsys):
+    x, options = correlated(8, 6), {"keep": 0.5, "checkpoint": tmp_path / "run", "progress": True}
+    run = functools.partial(shrink, mlp(6, 20, 2), **options)
+    for resumes in (False, True):
+        run([(x, x[:1, 0])])
+        assert ("Resuming from" in capsys.readouterr().err) == resumes
+    with pytest.raises(ValueError, match="differs in its batches"):
+        run([(2 * x, x[:1, 0])])

@@ -62,3 +62,7 @@ def test_the_schedule_and_its_state():
     assert changed == [3, 6, 9]
     with pytest.raises(ValueError, match="no trainable layer"):
         Regrowth(nn.Linear(2, 2), **options)
+    with pytest.raises(ValueError, match="none of the model's edges"):
+        Regrowth(TrainableLinear(torch.eye(2)), **options)
+    with pytest.raises(ValueError, match="no edge would move"):
+        Regrowth(layer, **options | {"every": 10})

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from pysdnn.torch.batches import Batch, as_batch, first_samples, repeatable
 from pysdnn.torch.checkpoints import Checkpoint
-from pysdnn.torch.copies import device_of, gradients_in_eval_mode, with_weights_of, working_copy
+from pysdnn.torch.copies import device_of, fitting, with_weights_of, working_copy
 from pysdnn.torch.fine_tuning import schedule
 from pysdnn.torch.fine_tuning.objectives import Distillation, OwnLoss
 from pysdnn.torch.fine_tuning.ranks import Ranks, joined
@@ -87,12 +87,16 @@ def fssl(
     generators = [] if device.type == "cpu" else [device]
     with joined(device) as ranks, torch.random.fork_rng(generators, device_type=device.type):
         shown = progress and ranks.own == 0
-        run = _Run(model, working, repeatable(batches), request, ranks, shown, **settings)
+        batches = repeatable(batches)
+        run = _Run(model, working, batches, request, ranks, shown, **settings)
         named = {"function": "fssl", **request._asdict(), **settings, "loss": loss is None}
         named["number of batches"] = run.steps_an_epoch
+        file = Checkpoint(None if ranks.own else checkpoint, working, batches, named)
+        if shown:
+            file.announce()
         try:
-            with gradients_in_eval_mode(working):
-                run.train(loss, Checkpoint(None if ranks.own else checkpoint, working, named))
+            with fitting(working):
+                run.train(loss, file)
         except KeyboardInterrupt:
             raise Interrupted(run.result()) from None
     result = run.result()
@@ -169,7 +173,15 @@ class _Run:
             blocks = block_names(self._working, plan.layers, batch)
             return Distillation(self._working, working_copy(self._model), blocks)
         with torch.no_grad():  # so that a wrong loss fails before the pruning, and not after it
-            loss(batch.feed(self._working), batch.targets)
+            outputs = batch.feed(self._working)
+            try:
+                loss(outputs, batch.targets)
+            except Exception as error:
+                error.add_note(
+                    f"loss was given what the model returns ({type(outputs).__name__}), and a "
+                    f"pair's second item or a dict's 'labels' ({type(batch.targets).__name__})"
+                )
+                raise
         return OwnLoss(self._working, loss)
 
     def _prune(

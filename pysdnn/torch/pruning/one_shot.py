@@ -11,7 +11,7 @@ from torch import nn
 
 from pysdnn.torch.batches import first_samples
 from pysdnn.torch.checkpoints import Checkpoint
-from pysdnn.torch.copies import device_of, gradients_in_eval_mode, with_weights_of, working_copy
+from pysdnn.torch.copies import device_of, fitting, with_weights_of, working_copy
 from pysdnn.torch.pruning.budgets import by_magnitude
 from pysdnn.torch.pruning.groups import Groups, masks_of, strongest
 from pysdnn.torch.pruning.plan import Plan, checked_request
@@ -64,10 +64,12 @@ def prune(
         prune_by_magnitude(plan := Plan(working, request, None))
     else:
         settings = {"function": "prune", **request._asdict(), "samples": samples, "seed": seed}
-        file = Checkpoint(checkpoint, working, settings)
+        file = Checkpoint(checkpoint, working, batches, settings)
+        if progress:
+            file.announce()
         calibration = first_samples(batches, samples, device_of(working))
         dense = working_copy(model).requires_grad_(False)
-        with gradients_in_eval_mode(working):
+        with fitting(working):
             plan = Plan(working, request, calibration[0])
             refit(Refit(working, dense, plan, calibration, seed), working, file, progress)
     if progress:

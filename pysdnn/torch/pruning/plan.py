@@ -14,6 +14,7 @@ from pysdnn.torch.pruning.channels import sole_readers
 from pysdnn.torch.pruning.groups import KINDS, WHOLE_CHANNELS, Groups, groups_of
 from pysdnn.torch.pruning.selection import Budget, Layer
 from pysdnn.torch.pruning.tracing import Trace, trace
+from pysdnn.torch.training.modules import TrainableLayer
 from pysdnn.training import checks
 
 
@@ -45,6 +46,8 @@ class Plan:
     """
 
     def __init__(self, model: nn.Module, request: Request, batch: Batch | None) -> None:
+        if any(isinstance(part, TrainableLayer) for part in model.modules()):
+            raise TypeError("the model has trainable layers; pass pysdnn.torch.to_dense(model)")
         found = selection.find_layers(model)
         self.trace = (
             Trace(found, {}, set(), {}, set()) if batch is None else trace(model, found, batch)

@@ -1,5 +1,6 @@
 """The table of a model's layers and their sparsity."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ from torch import nn
 
 from pysdnn.torch.copies import working_copy
 from pysdnn.torch.pruning.selection import Layer, find_layers
+from pysdnn.torch.training.modules import TrainableLayer
 from pysdnn.utils.columns import aligned_lines
 
 
@@ -39,7 +41,15 @@ class Sparsity(tuple[LayerSparsity, ...]):
 
 def sparsity(model: nn.Module) -> Sparsity:
     """Return the `name`, `weights`, `edges` and `sparsity` of each linear layer and convolution."""
-    return sparsity_of(find_layers(working_copy(model)))
+    working = working_copy(model)
+    rows = {it.name: it for it in sparsity_of(find_layers(working))}
+    counted = set()  # a tied weight has one row
+    for name, part in working.named_modules():
+        if isinstance(part, TrainableLayer) and part.values not in counted:
+            counted.add(part.values)
+            edges = int(part.values.count_nonzero())
+            rows[name] = LayerSparsity(name, math.prod(part.weight_shape), edges)
+    return Sparsity(rows[name] for name, _ in working.named_modules() if name in rows)
 
 
 def sparsity_of(layers: Iterable[Layer]) -> Sparsity:

@@ -72,11 +72,13 @@ def find_layers(model: nn.Module) -> list[Layer]:
 def checked_shares(keep: float | Mapping[str, float], skip: Iterable[str]) -> dict[str, float]:
     """Return the share that each pattern keeps, with 1 for those to skip. The last wins."""
     given = dict(keep) if isinstance(keep, Mapping) else {"*": keep}
-    skipped = [skip] if isinstance(skip, str) else list(skip)
+    skipped = [skip] if isinstance(skip, str) else list(skip or ())
     for pattern in (*given, *skipped):
         if not isinstance(pattern, str):
-            raise TypeError(f"layers are named by strings, not by a {type(pattern).__name__}")
+            raise TypeError(f"layers are named by strings, and {pattern!r} is not one")
     shares = {it: checks.fraction(given[it], "keep") for it in given if it not in skipped}
+    if not shares:
+        raise ValueError("no layer is left to prune: keep is empty, or skip has all that it names")
     return shares | dict.fromkeys(skipped, 1.0)
 
 
@@ -95,7 +97,10 @@ def budgets_of(model: nn.Module, layers: Sequence[Layer], shares: dict[str, floa
         named = [it for it in layers if any(_matches(name, pattern) for name in it.names)]
         if not named and not any(_matches(name, pattern) for name, _ in model.named_modules()):
             examples = ", ".join(repr(it.name) for it in layers[:3])
-            raise ValueError(f"no layer is named {pattern!r}; the first are {examples}")
+            hint = f"the first are {examples}"
+            if any(_matches(it.name, f"*.{pattern}") for it in layers):
+                hint = f"for all that end so, give '*.{pattern}'"
+            raise ValueError(f"no layer is named {pattern!r}; {hint}")
         pattern_of |= {it: pattern for it in named if it not in spared or pattern in it.names}
     members = defaultdict(list)
     for layer in filter(pattern_of.__contains__, layers):

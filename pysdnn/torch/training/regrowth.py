@@ -54,6 +54,11 @@ class Regrowth:
                 self._layers.setdefault(part.values, []).append(part)
         if not self._layers:
             raise ValueError("the model has no trainable layer; pass pysdnn.torch.trainable(model)")
+        trained = {it for group in optimizer.param_groups for it in group["params"]}
+        if trained.isdisjoint(self._layers):
+            raise ValueError("the optimizer has none of the model's edges; make it after trainable")
+        if self._every >= self._steps:
+            raise ValueError(f"with every={every}, no edge would move before steps={steps}")
         self._gradients: dict[Tensor, Tensor] = {}
         self._hooks: list[Any] = []
         self._prepare()
