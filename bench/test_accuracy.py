@@ -25,6 +25,7 @@ CASES = [
     *(("DistilBERT", "prune", "weight", 0.1, seed) for seed in SEEDS),
     ("DistilBERT", "fssl", "weight", 0.1, 0),
     *(("DistilBERT", "fssl", "block", keep, 0) for keep in (0.1, 0.2)),
+    *(("MiniLM-L6", "prune", "weight", keep, 0) for keep in (0.5, 0.4, 0.2)),
     ("MiniLM-L6", "fssl", "weight", 0.2, 0),
     *(("ResNet-50", "prune", "weight", 0.25, seed) for seed in SEEDS),
     *(("ResNet-8", "fssl", "filter", 0.25, seed) for seed in SEEDS),

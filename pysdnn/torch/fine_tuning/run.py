@@ -58,7 +58,8 @@ def fssl(
         batches: As for `prune`. A list is shuffled for each epoch, and is the fastest, because
             the dense model then runs only once on each batch.
         keep: As for `prune`, and so are `groups`, `block_size`, `skip` and `samples`.
-        epochs: By default 3, or with few batches enough for 800 steps, up to 30.
+        epochs: By default 3, or with few batches enough for 800 steps, up to 30. That doubles for
+            groups larger than blocks, and with `start="model"`.
         loss: `loss(outputs, targets)`, where the targets are a pair's second item or a dict's
             "labels". By default the model learns from its dense self, and needs no labels.
         learning_rate: Adam's, at its peak. By default it follows the size of each layer's weights.
@@ -121,7 +122,9 @@ class _Run:
         self._request, self._ranks, self._progress = request, ranks, progress
         self._settings, self._device = settings, device_of(working)
         self.steps_an_epoch: int = min(ranks.gathered(len(batches)))
-        self._epochs = settings["epochs"] or schedule.default_epochs(self.steps_an_epoch)
+        self._is_near = request.groups in ("weight", "block") and settings["start"] == "prune"
+        usual = schedule.default_epochs(self.steps_an_epoch, self._is_near)
+        self._epochs = settings["epochs"] or usual
         self._finished: dict[str, Any] | None = None  # the state after the last whole epoch
 
     def train(self, loss: Callable[[Any, Any], Tensor] | None, file: Checkpoint) -> None:
@@ -208,9 +211,7 @@ class _Run:
         for layer in plan.layers:
             layer.module.weight.requires_grad_()
         trained = [name for name, it in self._working.named_parameters() if it.requires_grad]
-        is_fine = self._request.groups in ("weight", "block")
-        is_near = is_fine and self._settings["start"] == "prune"
-        return peak_rates(dense, trained, self._settings["learning_rate"], is_near)
+        return peak_rates(dense, trained, self._settings["learning_rate"], self._is_near)
 
     def _epoch(
         self, epoch: int, student: Student, steps: schedule.Schedule, show: Callable[[float], None]

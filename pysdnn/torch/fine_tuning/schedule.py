@@ -10,9 +10,10 @@ _START = 1.15  # times `keep`, that `prune` leaves. It chooses better than a sho
 _LEAST_EPOCHS, _MOST_EPOCHS, _WANTED_STEPS = 3, 30, 800
 
 
-def default_epochs(steps_an_epoch: int) -> int:
-    """Return how long to train when the caller does not say."""
-    return min(_MOST_EPOCHS, max(_LEAST_EPOCHS, round(_WANTED_STEPS / steps_an_epoch)))
+def default_epochs(steps_an_epoch: int, is_near: bool) -> int:
+    """Return how long to train: twice as long where the weights must move far."""
+    epochs = max(_LEAST_EPOCHS, round(_WANTED_STEPS / steps_an_epoch))
+    return min(_MOST_EPOCHS, epochs if is_near else 2 * epochs)
 
 
 def first_share(keep: float) -> float:

@@ -21,7 +21,7 @@ from pysdnn.torch.training.conversion import can_convert, make_dense, make_train
 from pysdnn.torch.training.modules import TrainableLayer
 
 # Of a weight's root mean square: where weights need only adjust, and where they must move far.
-_NEAR_RATE, _FAR_RATE = 0.004, 0.03
+_NEAR_RATE, _FAR_RATE = 0.004, 0.06
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 # Below this density, and from this size, the sparse kernels are faster on the CPU.
 _MOST_DENSITY, _LEAST_WEIGHTS = 0.3, 1 << 14
