@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from tools.performance.tables import RUNTIMES, Case, by_input, by_setting, speed_up
 
-_CLOSE_UP = 82  # accuracies above this percentage get most of the height
+_CLOSE_UP = 86  # accuracies above this percentage get most of the height
 
 
 def draw_speed_up(cases: list[Case], path: Path) -> None:
@@ -44,7 +44,7 @@ def draw_accuracy(cases: list[Case], path: Path) -> None:
     """Draw DistilBERT's accuracy against its speed, with a line for each way to shrink it."""
     cases = [case for case in cases if case["model"] == "DistilBERT"]
     figure = Figure(figsize=(7.5, 4.8), layout="constrained")
-    top, bottom = figure.subplots(2, sharex=True, height_ratios=(3, 1))
+    top, bottom = figure.subplots(2, sharex=True, height_ratios=(5, 2))
     lines = {
         ("fssl", "weight"): ("fssl", "#14558a", "o"),
         ("fssl", "block"): ("fssl, blocks of 4", "#2a9d8f", "s"),
@@ -73,7 +73,8 @@ def draw_accuracy(cases: list[Case], path: Path) -> None:
     top.set_ylim(_CLOSE_UP, dense + 1.5)
     bottom.set_ylim(48, _CLOSE_UP)
     top.set_title("DistilBERT on SST-2. A label is the share of the weights kept.", size="medium")
-    top.legend(loc="lower left", fontsize="small")
+    top.margins(x=0.07)
+    top.legend(loc="lower right", fontsize="small")
     figure.supylabel("Accuracy, %", fontsize="medium")
     bottom.set_xlabel("Speed as a multiple of ONNX Runtime's in float32, for 128 tokens")
     figure.savefig(path, dpi=120)

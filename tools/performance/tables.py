@@ -193,14 +193,14 @@ def accuracy_table(cases: list[Case]) -> str:
 
     def row(seeds: list[Case]) -> list[str]:
         first = seeds[0]
-        score = "{:.3f}" if first["model"] == "MiniLM-L6" else "{:.1%}"
+        score = "{:.3f}" if first["model"] == "MiniLM-L6" else "{:.2%}"
         method = methods.get(first["method"], f"`{first['method']}`")
         took = [it["pruning"] for it in seeds if "pruning" in it]
         return [
             f"{first['model']}, {' x '.join(map(str, first['sizes']))}",
             method + f", {first['groups']}s" * (first["groups"] not in ("weight", "")),
             f"{first['keep']:g}",
-            f"{statistics.median(took) / 60:.1f} min" if took else "",
+            f"{statistics.median(took):.0f} s" if took else "",
             ", ".join(score.format(it["score"]) for it in seeds),
             score.format(first["dense_score"]),
             *(
