@@ -25,7 +25,8 @@ fssl = functools.partial(pysdnn.torch.fssl, progress=False)
 def test_it_improves_on_the_refit(groups):
     dense, x = mlp(16, 32, 32, 4), correlated(640, 16)
     options = {"keep": 0.25, "groups": groups, "progress": False}
-    result = fssl(dense, x[:512], epochs=15, **options)
+    epochs = 15 if groups == "shape" else 6  # a short run with shapes can lose to the refit
+    result = fssl(dense, x[:512], epochs=epochs, **options)
     refitted = pysdnn.torch.prune(dense, x[:512], **options)
     assert distance(result.model, dense, x[512:]) < 0.8 * distance(refitted, dense, x[512:])
     shares = [epoch.keep for epoch in result.history]
