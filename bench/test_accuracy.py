@@ -1,6 +1,6 @@
 """`pysdnn.torch.prune` and `fssl` with their defaults: accuracy beside speed.
 
-Every score is of the imported network, on samples that played no part in choosing the defaults.
+Every score is of the imported network, on samples that it was not pruned or trained with.
 """
 
 import functools
